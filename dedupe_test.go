@@ -1,0 +1,333 @@
+package hookonce_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/event/lumeus"
+	"github.com/hookonce/hookonce/hooktest"
+)
+
+// strictStore refuses a context that has ended, as a database does.
+type strictStore struct{ hookonce.Store }
+
+func (s strictStore) Complete(ctx context.Context, key string, keep time.Duration) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return s.Store.Complete(ctx, key, keep)
+}
+
+func (s strictStore) Release(ctx context.Context, key, owner string) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return s.Store.Release(ctx, key, owner)
+}
+
+// hookedStore calls after at the end of each call, and returns its error.
+type hookedStore struct {
+	hookonce.Store
+	after func(ctx context.Context, call, key string) error
+}
+
+func (s hookedStore) Claim(ctx context.Context, key, owner string, ttl time.Duration) (hookonce.ClaimState, error) {
+	state, err := s.Store.Claim(ctx, key, owner, ttl)
+	return state, errors.Join(err, s.after(ctx, "claim", key))
+}
+
+func (s hookedStore) Complete(ctx context.Context, key string, keep time.Duration) error {
+	return errors.Join(s.Store.Complete(ctx, key, keep), s.after(ctx, "complete", key))
+}
+
+func (s hookedStore) Release(ctx context.Context, key, owner string) error {
+	return errors.Join(s.Store.Release(ctx, key, owner), s.after(ctx, "release", key))
+}
+
+func withHook(after func(ctx context.Context, call, key string) error) func(*hookonce.Config) {
+	return withStore(hookedStore{hookonce.NewMemoryStore(), after})
+}
+
+func TestFiftyCopiesAtOnce(t *testing.T) {
+	eachProvider(t, func(t *testing.T, p provider) {
+		synctest.Test(t, func(t *testing.T) {
+			var runs counter
+			proceed, statuses := make(chan struct{}), make(chan int, 50)
+			handler := newRig(t, p.scheme).Handle(onDelivery(func(*hookonce.Delivery) { runs.Add(1); <-proceed }))
+			for range 50 {
+				go func() { statuses <- deliver(handler, p.event()) }()
+			}
+			synctest.Wait()
+			require.Len(t, statuses, 49)
+			for range 49 {
+				assert.Equal(t, 503, <-statuses)
+			}
+			w := serve(handler, p.event().Request("/"))
+			requireAnswer(t, w, 503, "in_progress")
+			assert.Equal(t, "40", w.Header().Get("Retry-After"))
+
+			close(proceed)
+			assert.Equal(t, 204, <-statuses)
+			assert.Equal(t, 204, deliver(handler, p.event()))
+			assert.EqualValues(t, 1, runs.Load())
+		})
+	})
+}
+
+func TestAHandlerOutlivesLumasPatience(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rc := newRig(t, hookonce.Luma{}, withStore(strictStore{hookonce.NewMemoryStore()}))
+		var finished counter
+		handler := rc.Handle(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(6 * time.Second):
+				return finished.HandleDelivery(ctx, d)
+			}
+		}))
+		connection, hangUp := context.WithCancel(t.Context())
+		time.AfterFunc(5*time.Second, hangUp)
+		serve(handler, lumaProvider.event().Request("/").WithContext(connection))
+
+		time.Sleep(time.Minute)
+		assert.Equal(t, 204, deliver(handler, lumaProvider.event()))
+		assert.Equal(t, hookonce.OutcomeDuplicate, rc.last().Outcome)
+		assert.EqualValues(t, 1, finished.Load())
+	})
+}
+
+func TestACapturedLumaRequestNeverRunsTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const next = "whsec_next"
+		rc := newRig(t, hookonce.Luma{}, func(c *hookonce.Config) { c.Secrets = []string{secret, next} })
+		var runs counter
+		handler := rc.Handle(&runs)
+		// Signed as far ahead as can be, it verifies for half an hour.
+		captured, body := sign(t, lumaProvider.event().Rotating(next).At(time.Now().Add(15*time.Minute)))
+		require.Equal(t, 204, serve(handler, post(captured, body)).Code)
+
+		parts := strings.Split(captured.Get("Webhook-Signature"), ",")
+		at, first, second := parts[0], parts[1], parts[2]
+		for _, wait := range []time.Duration{0, 30 * time.Minute} {
+			time.Sleep(wait)
+			for _, respelled := range []string{
+				at + "," + first + "," + second, at + "," + first, at + "," + second, first + " , " + at,
+				at + ",v1=" + strings.ToUpper(first[3:]), "t=1,x=y,v1=00," + at + "," + first,
+			} {
+				h := captured.Clone()
+				h.Set("Webhook-Signature", respelled)
+				h.Set("Webhook-Id", "another")
+				rc.log.Reset()
+				requireAnswer(t, serve(handler, post(h, body)), 409, "signature_reused")
+				assert.Contains(t, rc.log.String(), "level=ERROR")
+
+				h.Set("Webhook-Id", captured.Get("Webhook-Id"))
+				assert.Equal(t, 204, serve(handler, post(h, body)).Code)
+			}
+		}
+		time.Sleep(time.Second)
+		captured.Set("Webhook-Id", "another")
+		assert.Equal(t, 401, serve(handler, post(captured, body)).Code)
+		assert.EqualValues(t, 1, runs.Load())
+	})
+}
+
+func TestEqualLumaBodiesASecondApartBothRun(t *testing.T) {
+	var runs counter
+	handler, now := newRig(t, hookonce.Luma{}).Handle(&runs), time.Now()
+	assert.Equal(t, 204, deliver(handler, lumaProvider.event().WithID("a").At(now)))
+	assert.Equal(t, 204, deliver(handler, lumaProvider.event().WithID("b").At(now.Add(time.Second))))
+	assert.EqualValues(t, 2, runs.Load())
+}
+
+func TestLumeusLanes(t *testing.T) {
+	var runs counter
+	rc := newRig(t, testnet)
+	handler := rc.Handle(&runs)
+	assert.Equal(t, 204, deliver(handler, lumeusProvider.event()))
+	assert.Equal(t, 204, deliver(handler, lumeusProvider.event().Replay()))
+	assert.Equal(t, hookonce.OutcomeDuplicate, rc.last().Outcome)
+
+	for handleTests, want := range map[bool]int64{false: 0, true: 2} {
+		runs.Store(0)
+		rc := newRig(t, testnet, func(c *hookonce.Config) { c.HandleTests = handleTests },
+			withHook(func(context.Context, string, string) error { return errors.New("a test reached the store") }))
+		for range 2 {
+			assert.Equal(t, 204, deliver(rc.Handle(&runs), sample(testnet, lumeus.WebhookTest)))
+			assert.Equal(t, hookonce.OutcomeTest, rc.last().Outcome)
+		}
+		assert.Equal(t, want, runs.Load())
+	}
+}
+
+func TestAHangingStoreGives503InTime(t *testing.T) {
+	eachProvider(t, func(t *testing.T, p provider) {
+		synctest.Test(t, func(t *testing.T) {
+			down := true
+			rc := newRig(t, p.scheme, withHook(func(ctx context.Context, _, _ string) error {
+				if down {
+					<-ctx.Done()
+				}
+				return ctx.Err()
+			}))
+			var runs counter
+			requireAnswer(t, serve(rc.Handle(&runs), p.event().Request("/")), 503, "store_unavailable")
+			rules, err := p.scheme.Rules()
+			require.NoError(t, err)
+			assert.LessOrEqual(t, rc.last().Duration, rules.AnswerWithin-time.Second)
+			assert.Zero(t, runs.Load())
+
+			down = false // the claim was made, so the retry runs only if it was released
+			assert.Equal(t, 204, deliver(rc.Handle(&runs), p.event()))
+			assert.EqualValues(t, 1, runs.Load())
+		})
+	})
+}
+
+type confusedStore struct{ hookonce.Store }
+
+func (confusedStore) Claim(context.Context, string, string, time.Duration) (hookonce.ClaimState, error) {
+	return 0, nil
+}
+
+func TestAnUnknownClaimStateIsNoClaim(t *testing.T) {
+	rc := newRig(t, hookonce.Lumeo{}, withStore(confusedStore{hookonce.NewMemoryStore()}))
+	requireAnswer(t, serve(rc.Handle(new(counter)), lumeoProvider.event().Request("/")), 503, "store_unavailable")
+}
+
+func TestAFailedCompleteIsStill2xx(t *testing.T) {
+	rc := newRig(t, hookonce.Lumeo{}, withHook(func(_ context.Context, call, _ string) error {
+		if call == "complete" {
+			return errors.New("disk full")
+		}
+		return nil
+	}))
+	assert.Equal(t, 204, deliver(rc.Handle(new(counter)), lumeoProvider.event()))
+	assert.Equal(t, hookonce.OutcomeHandled, rc.last().Outcome)
+	require.ErrorIs(t, rc.last().Err, hookonce.ErrStoreUnavailable)
+	assert.Regexp(t, "level=ERROR.*disk full", rc.log.String())
+}
+
+// These spellings are format version 1: stored records depend on them.
+func TestKeySpelling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var keys []string
+		record := withHook(func(_ context.Context, call, key string) error {
+			if call == "claim" {
+				keys = append(keys, key)
+			}
+			return nil
+		})
+		body := []byte(`{"id":"a/b","type":"t","network":"pubnet"}`)
+		for _, c := range []struct {
+			name   string
+			scheme hookonce.Scheme
+		}{
+			{"payouts", hookonce.Lumeo{}},
+			{" a/b#@% é ", hookonce.Lumeo{}},
+			{"deposits", hookonce.Lumeus{Network: "pubnet"}},
+			{"calendar", hookonce.Luma{}},
+		} {
+			rc := newRig(t, c.scheme, record, func(config *hookonce.Config) { config.Name = c.name })
+			deliver(rc.Handle(new(counter)), hooktest.NewEvent(c.scheme, secret, body).WithID("a/b"))
+		}
+		assert.Equal(t, []string{
+			"payouts/lumeo/a/b",
+			"a%2Fb%23%40%25+%C3%A9/lumeo/a/b",
+			"deposits/lumeus@mainnet/a/b",
+			"calendar/luma#946684800.2f0946d158d9612d1fb0713fd3606e7b",
+			"calendar/luma/a/b",
+		}, keys)
+	})
+}
+
+func TestDefaultRetention(t *testing.T) {
+	const month = 30 * 24 * time.Hour
+	for _, c := range []struct {
+		provider
+		forgets bool
+	}{
+		{lumeoProvider, false}, {lumaProvider, true}, {lumeusProvider, true},
+		{provider{"mainnet", hookonce.Lumeus{Network: "mainnet"}, "transfer"}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			rc := newRig(t, c.scheme)
+			isDuplicateAfter := func(wait time.Duration) bool {
+				time.Sleep(wait)
+				require.Equal(t, 204, deliver(rc.Handle(new(counter)), c.event()))
+				return rc.last().Outcome == hookonce.OutcomeDuplicate
+			}
+			assert.False(t, isDuplicateAfter(0))
+			assert.True(t, isDuplicateAfter(month-time.Second))
+			assert.Equal(t, !c.forgets, isDuplicateAfter(time.Second), c.name)
+			assert.Equal(t, !c.forgets, isDuplicateAfter(1200*month), c.name)
+		})
+	}
+}
+
+func TestAStuckAttemptLeavesTheEventOpenInTimeForARetry(t *testing.T) {
+	eachProvider(t, func(t *testing.T, p provider) {
+		synctest.Test(t, func(t *testing.T) {
+			rc := newRig(t, p.scheme)
+			var wg sync.WaitGroup
+			wg.Go(func() {
+				deliver(rc.Handle(onDelivery(func(*hookonce.Delivery) { time.Sleep(24 * time.Hour) })), p.event())
+			})
+			rules, err := p.scheme.Rules()
+			require.NoError(t, err)
+			var runs counter
+			for _, wait := range rules.RetryWaits[:len(rules.RetryWaits)-1] {
+				time.Sleep(wait)
+				deliver(rc.Handle(&runs), p.event())
+			}
+			assert.EqualValues(t, 1, runs.Load())
+			wg.Wait()
+		})
+	})
+}
+
+func TestCompleteClaim(t *testing.T) {
+	marks := func(marked bool) func(string, time.Duration) (bool, error) {
+		return func(key string, keep time.Duration) (bool, error) {
+			assert.Equal(t, "test/lumeo/evt_5q8w2n7c4v2", key)
+			assert.Equal(t, hookonce.Forever, keep)
+			return marked, nil
+		}
+	}
+	t.Run("a duplicate is 204 whatever the handler answers", func(t *testing.T) {
+		rc := newRig(t, hookonce.Lumeo{})
+		requireAnswer(t, serve(rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			assert.ErrorIs(t, hookonce.CompleteClaim(r.Context(), marks(false)), hookonce.ErrDuplicate)
+			http.Error(w, "failed", http.StatusInternalServerError)
+		})), lumeoProvider.event().Request("/")), 204, "")
+		assert.Equal(t, hookonce.OutcomeDuplicate, rc.last().Outcome)
+	})
+	t.Run("an attempt's own mark is no duplicate", func(t *testing.T) {
+		rc := newRig(t, hookonce.Lumeo{})
+		assert.Equal(t, 500, deliver(rc.Handle(hookonce.HandlerFunc(func(ctx context.Context, _ *hookonce.Delivery) error {
+			require.NoError(t, hookonce.CompleteClaim(ctx, marks(true)))
+			return hookonce.CompleteClaim(ctx, marks(false))
+		})), lumeoProvider.event()))
+		require.ErrorContains(t, rc.last().Err, "already marked")
+	})
+	t.Run("outside a running claim", func(t *testing.T) {
+		require.ErrorIs(t, hookonce.CompleteClaim(t.Context(), marks(true)), hookonce.ErrNotClaimed)
+		var late func() error
+		deliver(newRig(t, hookonce.Lumeo{}).Handle(hookonce.HandlerFunc(func(ctx context.Context, _ *hookonce.Delivery) error {
+			late = func() error { return hookonce.CompleteClaim(ctx, marks(true)) }
+			return nil
+		})), lumeoProvider.event())
+		require.ErrorIs(t, late(), hookonce.ErrNotClaimed)
+	})
+}

@@ -1,0 +1,83 @@
+package hookonce
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// The errors of a request, in the order of its steps. Each has a [Code], which
+// is the whole body of the HTTP answer. The library wraps them to name the
+// cause, so test for them with [errors.Is].
+var (
+	ErrMethodNotAllowed = coded("method_not_allowed", http.StatusMethodNotAllowed)
+	ErrBodyTooLarge     = coded("body_too_large", http.StatusRequestEntityTooLarge)
+	ErrBodyAlreadyRead  = coded("body_already_read", http.StatusInternalServerError)
+	ErrBodyUnreadable   = coded("body_unreadable", http.StatusBadRequest)
+
+	ErrInvalidSignature        = coded("invalid_webhook_signature", http.StatusUnauthorized)
+	ErrMissingContext          = coded("missing_delivery_context", http.StatusBadRequest)
+	ErrInvalidContext          = coded("invalid_delivery_context", http.StatusBadRequest)
+	ErrInvalidContextSignature = coded("invalid_context_signature", http.StatusBadRequest)
+	ErrContextBodyMismatch     = coded("context_body_mismatch", http.StatusBadRequest)
+	ErrUnexpectedSource        = coded("unexpected_source", http.StatusForbidden)
+	ErrMalformedEvent          = coded("malformed_event", http.StatusBadRequest)
+
+	ErrSignatureReused  = coded("signature_reused", http.StatusConflict)
+	ErrInProgress       = coded("in_progress", http.StatusServiceUnavailable)
+	ErrStoreUnavailable = coded("store_unavailable", http.StatusServiceUnavailable)
+
+	ErrDecodeFailed  = coded("decode_failed", http.StatusInternalServerError)
+	ErrHandlerFailed = coded("handler_failed", http.StatusInternalServerError)
+	ErrNoHandler     = coded("no_handler", http.StatusInternalServerError)
+)
+
+// Errors that calls return and that are never an HTTP answer.
+var (
+	// ErrDuplicate is from [CompleteClaim]: another attempt has handled the event.
+	ErrDuplicate = coded("duplicate", http.StatusInternalServerError)
+	// ErrNotClaimed is from [CompleteClaim]: its context is not that of a running, claimed delivery.
+	ErrNotClaimed = coded("not_claimed", http.StatusInternalServerError)
+	// ErrSameReceiver is from [Receiver.Process]: the delivery came in under this receiver's name.
+	ErrSameReceiver = coded("same_receiver", http.StatusInternalServerError)
+)
+
+type codedError struct {
+	code   string
+	status int
+}
+
+func coded(code string, status int) error { return &codedError{code, status} }
+
+func (e *codedError) Error() string { return "hookonce: " + e.code }
+
+// Code returns the short, stable name of one of the errors above, such as
+// "invalid_webhook_signature". It returns "" for nil and for any other error.
+func Code(err error) string {
+	if e, ok := errors.AsType[*codedError](err); ok {
+		return e.code
+	}
+	return ""
+}
+
+// ClockError is the [ErrInvalidSignature] of a request that is authentic, but
+// was signed too long before or after the time on this machine's clock.
+type ClockError struct {
+	SignedAt  time.Time
+	Age       time.Duration // negative for a request from the future
+	Tolerance time.Duration
+}
+
+// Error says how far off the request is.
+func (e *ClockError) Error() string {
+	side := "behind"
+	if e.Age < 0 {
+		side = "ahead of"
+	}
+	return fmt.Sprintf("%v: authentic, but signed %.0f seconds %s this clock, and the tolerance is %v",
+		ErrInvalidSignature, e.Age.Abs().Seconds(), side, e.Tolerance)
+}
+
+// Unwrap returns [ErrInvalidSignature].
+func (e *ClockError) Unwrap() error { return ErrInvalidSignature }

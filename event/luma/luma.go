@@ -1,0 +1,46 @@
+// Package luma holds the topics and payloads of Luma's calendar, event, guest and
+// ticket webhooks.
+//
+// A field that is null or absent keeps its zero value; where zero would mean
+// something else, the field is a pointer. Enumerations are plain strings, because
+// Luma adds to them. Currencies are lower case, and include "solana_sol" and "solana_usdc".
+package luma
+
+import "github.com/hookonce/hookonce"
+
+// Luma's events. One registration sends GuestRegistered, GuestUpdated and a
+// TicketRegistered for each ticket, at once and in no order.
+const (
+	EventCreated hookonce.Topic[Event] = "event.created"
+	// EventUpdated covers ticket types too, but not registrations.
+	EventUpdated  hookonce.Topic[Event] = "event.updated"
+	EventCanceled hookonce.Topic[Event] = "event.canceled"
+
+	// GuestRegistered comes once for a person, and again if they cancel and return.
+	GuestRegistered hookonce.Topic[Guest] = "guest.registered"
+	// GuestUpdated covers new registrations and check-ins, but not profile edits.
+	GuestUpdated hookonce.Topic[Guest] = "guest.updated"
+	// GuestRefunded covers partial refunds, but not those made in Stripe's dashboard.
+	GuestRefunded hookonce.Topic[GuestRefund] = "guest.refunded"
+	// TicketRegistered comes once for each ticket.
+	TicketRegistered hookonce.Topic[GuestTicket] = "ticket.registered"
+
+	CalendarEventAdded         hookonce.Topic[Listing]    = "calendar.event.added"
+	CalendarEventSubmitted     hookonce.Topic[Submission] = "calendar.event.submitted"
+	CalendarPersonSubscribed   hookonce.Topic[Person]     = "calendar.person.subscribed"
+	CalendarPersonUnsubscribed hookonce.Topic[Person]     = "calendar.person.unsubscribed"
+)
+
+const provider = "luma"
+
+// WebhookProvider implements [hookonce.Payload].
+func (*Event) WebhookProvider() string { return provider }
+
+// WebhookProvider implements [hookonce.Payload].
+func (*Guest) WebhookProvider() string { return provider }
+
+// WebhookProvider implements [hookonce.Payload].
+func (*Listing) WebhookProvider() string { return provider }
+
+// WebhookProvider implements [hookonce.Payload].
+func (*Person) WebhookProvider() string { return provider }

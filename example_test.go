@@ -1,0 +1,194 @@
+package hookonce_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"time"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/event/luma"
+	"github.com/hookonce/hookonce/event/lumeo"
+	"github.com/hookonce/hookonce/event/lumeus"
+	"github.com/hookonce/hookonce/hooktest"
+)
+
+func Example() {
+	events := hookonce.NewRouter()
+	hookonce.On(events, luma.GuestRegistered, func(_ context.Context, e hookonce.Event[luma.Guest]) error {
+		fmt.Println("welcome,", e.Data.UserName)
+		return nil
+	})
+	rc, err := hookonce.NewReceiver(hookonce.Config{
+		Name:    "calendar",
+		Scheme:  hookonce.Luma{},
+		Secrets: []string{hooktest.Secret},
+		Store:   hookonce.NewMemoryStore(),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	body := hooktest.Sample(hookonce.Luma{}, luma.GuestRegistered)
+	for range 2 {
+		w := httptest.NewRecorder()
+		rc.Handle(events).ServeHTTP(w, hooktest.NewRequest("/", hookonce.Luma{}, hooktest.Secret, body))
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// welcome, Inês Okafor
+	// 204
+	// 204
+}
+
+func ExampleReceiver_Wrap() {
+	existing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		d, _ := hookonce.FromContext(r.Context())
+		e, err := lumeo.PayoutSettled.Decode(d)
+		if err != nil {
+			http.Error(w, "not a settled payout", http.StatusInternalServerError)
+			return
+		}
+		_, _ = fmt.Fprint(w, "paid ", e.Data.PaymentID)
+	})
+	scheme := hookonce.Lumeo{}
+	rc, err := hookonce.NewReceiver(hookonce.Config{
+		Name: "payouts", Scheme: scheme, Secrets: []string{hooktest.Secret}, Store: hookonce.NewMemoryStore(),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	w := httptest.NewRecorder()
+	rc.Wrap(existing).ServeHTTP(w, hooktest.NewRequest("/", scheme, hooktest.Secret, hooktest.Sample(scheme, lumeo.PayoutSettled)))
+	fmt.Println(w.Code, w.Body)
+	// Output: 200 paid pay_3h9d6k1m8x
+}
+
+// A receiver for each Luma calendar, chosen by path, on one store.
+func Example_manyTenants() {
+	events := hookonce.NewRouter()
+	hookonce.On(events, luma.GuestRegistered, func(_ context.Context, e hookonce.Event[luma.Guest]) error {
+		fmt.Println(e.Receiver, "has a new guest")
+		return nil
+	})
+	store := hookonce.NewMemoryStore()
+	secrets := map[string]string{"gophers": "whsec_one", "rustaceans": "whsec_two"}
+	tenants := map[string]http.Handler{}
+	for calendar, secret := range secrets {
+		rc, err := hookonce.NewReceiver(hookonce.Config{Name: calendar, Scheme: hookonce.Luma{}, Secrets: []string{secret}, Store: store})
+		if err != nil {
+			log.Fatal(err)
+		}
+		tenants[calendar] = rc.Handle(events)
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("/webhooks/luma/{calendar}", func(w http.ResponseWriter, r *http.Request) {
+		if tenant, ok := tenants[r.PathValue("calendar")]; ok {
+			tenant.ServeHTTP(w, r)
+			return
+		}
+		http.NotFound(w, r)
+	})
+
+	body := hooktest.Sample(hookonce.Luma{}, luma.GuestRegistered)
+	for _, calendar := range []string{"gophers", "rustaceans", "gophers"} {
+		mux.ServeHTTP(httptest.NewRecorder(), hooktest.NewRequest("/webhooks/luma/"+calendar, hookonce.Luma{}, secrets[calendar], body))
+	}
+	// Output:
+	// gophers has a new guest
+	// rustaceans has a new guest
+}
+
+func ExampleVerifier_VerifyAt() {
+	v, err := hookonce.NewVerifier(hookonce.Luma{}, "whsec_example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	h := http.Header{
+		"webhook-id":        {"whe_1"},
+		"webhook-signature": {"t=1798761600,v1=971f1a5c89111170131d47e60824b5c508b7b0c723c3a1af16eb52721011ef87"},
+	}
+	body := []byte(`{"type":"event.canceled","data":{"name":"Picnic"}}`)
+
+	d, err := v.VerifyAt(time.Unix(1798761600, 0), h, body)
+	fmt.Println(d.ID, d.Type, err)
+	_, err = v.VerifyAt(time.Unix(1798765200, 0), h, body)
+	fmt.Println(err)
+	// Output:
+	// whe_1 event.canceled <nil>
+	// hookonce: invalid_webhook_signature: authentic, but signed 3600 seconds behind this clock, and the tolerance is 15m0s
+}
+
+func ExampleVerifier_Rotate() {
+	scheme := hookonce.Lumeo{}
+	v, err := hookonce.NewVerifier(scheme, "old")
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := v.Rotate("new", 15*time.Minute); err != nil {
+		log.Fatal(err)
+	}
+
+	h, body, _ := hooktest.NewEvent(scheme, "old", hooktest.Sample(scheme, lumeo.PayoutSettled)).Sign()
+	d, _ := v.Verify(h, body)
+	fmt.Println("matched secret", d.SecretIndex)
+	_, err = v.VerifyAt(time.Now().Add(time.Hour), h, body)
+	fmt.Println(hookonce.Code(err))
+	// Output:
+	// matched secret 1
+	// invalid_webhook_signature
+}
+
+// A delivery waits in a queue as JSON, and a worker gets the typed event.
+func ExampleRouter_HandleDelivery() {
+	job, err := json.Marshal(hooktest.NewDelivery(hookonce.Lumeo{}, hooktest.Sample(hookonce.Lumeo{}, lumeo.PayoutFailed)))
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	events := hookonce.NewRouter()
+	hookonce.On(events, lumeo.PayoutFailed, func(_ context.Context, e hookonce.Event[lumeo.Payout]) error {
+		fmt.Println(e.Data.PaymentID, "failed")
+		return nil
+	})
+	var d hookonce.Delivery
+	if err := json.Unmarshal(job, &d); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(events.HandleDelivery(context.Background(), &d))
+	// Output:
+	// pay_3h9d6k1m8x failed
+	// <nil>
+}
+
+// Gap filling: an Activity record and its webhook are one event.
+func ExampleReceiver_Process() {
+	scheme := hookonce.Lumeus{Network: "mainnet"}
+	rc, err := hookonce.NewReceiver(hookonce.Config{
+		Name: "deposits", Scheme: scheme, Secrets: []string{hooktest.Secret}, Store: hookonce.NewMemoryStore(),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	events := hookonce.NewRouter()
+	hookonce.On(events, lumeus.Transfer, func(_ context.Context, e hookonce.Event[lumeus.TokenTransfer]) error {
+		fmt.Println("transfer of", e.Data.Amount)
+		return nil
+	})
+
+	record := hooktest.Sample(scheme, lumeus.Transfer)
+	d, err := scheme.UnverifiedDelivery(record)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(rc.Process(context.Background(), d, events))
+	fmt.Println(rc.Process(context.Background(), hooktest.NewDelivery(scheme, record), events))
+	// Output:
+	// transfer of 125.5000000
+	// handled <nil>
+	// duplicate <nil>
+}

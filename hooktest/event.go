@@ -1,0 +1,203 @@
+// Package hooktest signs fixtures as the providers do, so that a test never has
+// to turn verification off. It works with any [hookonce.Scheme].
+//
+// Like [net/http/httptest.NewRequest], its calls panic on bad arguments, except
+// for [Event.Sign], which returns the error.
+package hooktest
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	stdjson "encoding/json"
+	"fmt"
+	"net/http"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/json"
+)
+
+// Secret is a well-formed secret for tests. It is public: never deploy it.
+const Secret = "whsec_aG9va3Rlc3QgcHVibGljIHNlY3JldCEh"
+
+// NewRequest returns a signed POST to target. The same body is the same event.
+func NewRequest(target string, s hookonce.Scheme, secret string, body []byte) *http.Request {
+	return NewEvent(s, secret, body).Request(target)
+}
+
+// NewDelivery returns body as a verified delivery, to give straight to a handler.
+func NewDelivery(s hookonce.Scheme, body []byte) *hookonce.Delivery {
+	return NewEvent(s, Secret, body).Delivery()
+}
+
+// An Event is one event that a provider might send. Each call of Request is
+// another attempt to deliver it: a retry. The methods that return an Event leave
+// the first unchanged, and all are safe for concurrent use.
+type Event struct {
+	scheme  hookonce.Scheme
+	secrets []string
+	body    []byte
+	id      string    // "": the body's, or one made from the body
+	at      time.Time // zero: when it is signed
+	stale   bool
+	replay  bool
+	twins   *signingTimes
+}
+
+// NewEvent returns the event that has this body. Where the id is a header, it is
+// made from the body. A Lumeus body of kind "test" makes a test delivery.
+func NewEvent(s hookonce.Scheme, secret string, body []byte) Event {
+	return Event{scheme: s, secrets: []string{secret}, body: body, twins: new(signingTimes)}
+}
+
+// WithID returns the event under another id. Where the id is in the body, the
+// body's "id" is replaced and every other byte stays.
+func (e Event) WithID(id string) Event {
+	e.id = id
+	return e
+}
+
+// Twin returns a new event with the same body: WithID with a random id. Luma's
+// twins are signed a second apart, since within one they would be a replay.
+func (e Event) Twin() Event { return e.WithID("evt_" + rand.Text()) }
+
+// At returns the event signed at t.
+func (e Event) At(t time.Time) Event {
+	e.at = t
+	return e
+}
+
+// Stale returns the event signed a minute too long ago.
+// Signing it fails for Lumeo, which signs no time.
+func (e Event) Stale() Event {
+	e.stale = true
+	return e
+}
+
+// Rotating returns the event as it is sent during a rotation to next: Lumeus and
+// Luma carry both signatures, and Lumeo carries the new one.
+func (e Event) Rotating(next string) Event {
+	e.secrets = []string{e.secrets[0], next}
+	return e
+}
+
+// Replay returns the event on Lumeus's replay lane. For others it is a retry.
+func (e Event) Replay() Event {
+	e.replay = true
+	return e
+}
+
+// Request returns a signed POST to target, for ServeHTTP or an [http.Client].
+func (e Event) Request(target string) *http.Request {
+	h, body, err := e.Sign()
+	check(err)
+	r, err := http.NewRequest(http.MethodPost, target, bytes.NewReader(body))
+	check(err)
+	r.Header = h
+	return r
+}
+
+// Delivery returns the event signed and then verified.
+func (e Event) Delivery() *hookonce.Delivery {
+	h, body, err := e.Sign()
+	check(err)
+	d, err := verifyAt(cmp.Or(e.at, time.Now()), e.scheme, e.secrets, h, body)
+	check(err)
+	return d
+}
+
+// Sign returns the headers and the body of one attempt.
+func (e Event) Sign() (http.Header, []byte, error) {
+	rules, err := e.scheme.Rules()
+	if err != nil {
+		return nil, nil, err
+	}
+	d := &hookonce.Delivery{ID: e.id, Body: bytes.Clone(e.body), SignedAt: cmp.Or(e.at, time.Now())}
+	if d.ID == "" {
+		sum := sha256.Sum256(e.body)
+		d.ID = fmt.Sprintf("evt_%x", sum[:10])
+	}
+	if e.stale {
+		if rules.Tolerance == 0 {
+			return nil, nil, fmt.Errorf("%s signs no time, so no request is stale", rules.Provider)
+		}
+		d.SignedAt = d.SignedAt.Add(-rules.Tolerance - time.Minute)
+	}
+	if rules.UnsignedID && e.at.IsZero() {
+		d.SignedAt = e.twins.take(d.SignedAt, d.ID)
+	}
+	if e.replay {
+		d.Lumeus = &hookonce.LumeusContext{DeliveryID: 2, Lane: "replay", ReplayJobID: "replay-1"}
+	}
+	h, err := e.scheme.Sign(d, e.secrets...)
+	if err == nil && e.id != "" && !e.idIsHeader(h, d) {
+		if d.Body, err = withMember(e.body, "id", e.id); err == nil {
+			h, err = e.scheme.Sign(d, e.secrets...)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	h.Set("Content-Type", "application/json")
+	return h, d.Body, nil
+}
+
+// idIsHeader reports whether the scheme takes the id from a header, which shows in
+// that another id changes the headers.
+func (e Event) idIsHeader(h http.Header, d *hookonce.Delivery) bool {
+	other := *d
+	other.ID += "x"
+	changed, err := e.scheme.Sign(&other, e.secrets...)
+	return err != nil || !reflect.DeepEqual(h, changed)
+}
+
+func withMember(body []byte, name, value string) ([]byte, error) {
+	quoted, err := stdjson.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	replaced, found := json.Replace(body, name, quoted)
+	if !found {
+		return nil, fmt.Errorf("the body has no %q to replace", name)
+	}
+	return replaced, nil
+}
+
+// signingTimes keeps an event and its twins from sharing a second.
+type signingTimes struct {
+	mu  sync.Mutex
+	ids map[int64]string
+}
+
+// take returns the latest second, up to at, that no other id has used.
+func (s *signingTimes) take(at time.Time, id string) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ids == nil {
+		s.ids = map[int64]string{}
+	}
+	second := at.Unix()
+	for cmp.Or(s.ids[second], id) != id {
+		second--
+	}
+	s.ids[second] = id
+	return time.Unix(second, 0)
+}
+
+func verifyAt(now time.Time, s hookonce.Scheme, secrets []string, h http.Header, body []byte) (*hookonce.Delivery, error) {
+	v, err := hookonce.NewVerifier(s, secrets...)
+	if err != nil {
+		return nil, err
+	}
+	return v.VerifyAt(now, h, body)
+}
+
+func check(err error) {
+	if err != nil {
+		panic(fmt.Errorf("hooktest: %w", err))
+	}
+}

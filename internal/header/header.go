@@ -1,0 +1,76 @@
+// Package header reads and writes the headers that carry signatures.
+package header
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/mac"
+)
+
+// Get returns the first value of a header, trimmed. Unlike [http.Header.Get] it
+// finds a name in any letter case: Lambda-style callers fill the map themselves.
+func Get(h http.Header, name string) string {
+	if values := h[name]; len(values) > 0 {
+		return strings.TrimSpace(values[0])
+	}
+	for spelled, values := range h {
+		if len(spelled) == len(name) && len(values) > 0 && strings.EqualFold(spelled, name) {
+			return strings.TrimSpace(values[0])
+		}
+	}
+	return ""
+}
+
+const maxTimestampDigits = 12
+
+// Parse reads "t=<Unix seconds>,v1=<hex>" and appends each well-formed v1 to
+// macs. Parts may come in any order and with spaces, and unknown ones are
+// skipped. The timestamp is returned as spelled, because that is what is signed.
+func Parse(value string, macs []mac.Sum) (timestamp string, _ []mac.Sum, ok bool) {
+	for part := range strings.SplitSeq(value, ",") {
+		name, text, _ := strings.Cut(part, "=")
+		switch strings.TrimSpace(name) {
+		case "t":
+			timestamp = strings.TrimSpace(text)
+		case "v1":
+			if sum, ok := mac.ParseHex(strings.TrimSpace(text)); ok {
+				macs = append(macs, sum)
+			}
+		}
+	}
+	return timestamp, macs, len(macs) > 0 && !Time(timestamp).IsZero()
+}
+
+// ParseStrict is Parse for a value with one t, then one v1, and nothing else.
+func ParseStrict(value string) (timestamp string, sum mac.Sum, ok bool) {
+	timestamp, macs, ok := Parse(value, make([]mac.Sum, 0, 1))
+	if !ok || !strings.HasPrefix(value, "t=") || len(value) != len("t=,v1=")+len(timestamp)+2*len(sum) {
+		return "", mac.Sum{}, false
+	}
+	return timestamp, macs[0], true
+}
+
+// Time returns the time that 1 to 12 digits name, and the zero time for other text.
+func Time(timestamp string) time.Time {
+	if len(timestamp) > maxTimestampDigits {
+		return time.Time{}
+	}
+	seconds, err := strconv.ParseUint(timestamp, 10, 63)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.Unix(int64(seconds), 0).UTC()
+}
+
+// Sign returns the value that Parse reads, with one v1 for each key.
+func Sign(at time.Time, message []byte, keys ...*mac.Key) string {
+	timestamp := strconv.FormatInt(at.Unix(), 10)
+	parts := []string{"t=" + timestamp}
+	for _, key := range keys {
+		parts = append(parts, "v1="+key.Sum(timestamp+".", message).Hex())
+	}
+	return strings.Join(parts, ",")
+}

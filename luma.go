@@ -1,0 +1,77 @@
+package hookonce
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/header"
+	"github.com/hookonce/hookonce/internal/json"
+	"github.com/hookonce/hookonce/internal/mac"
+)
+
+const (
+	lumaIDHeader    = "Webhook-Id"
+	timestampedForm = "t=<Unix seconds>,v1=<64 hex digits>"
+)
+
+// Luma is the [Scheme] of Luma event ticketing.
+type Luma struct {
+	// Tolerance is how far the signed time may be from this clock. 0: 15 minutes,
+	// because Luma's last retry comes 7 minutes late and may keep the first time.
+	Tolerance time.Duration
+}
+
+// Rules implements [Scheme]. An event without a handler is acknowledged, since
+// many webhooks subscribe to "All Actions".
+func (s Luma) Rules() (Rules, error) {
+	return Rules{
+		Provider:     "luma",
+		Tolerance:    cmp.Or(s.Tolerance, 15*time.Minute),
+		MaxBodyBytes: 4 << 20,
+		Retention:    thirtyDays,
+		AnswerWithin: 5 * time.Second,
+		RetryWaits:   []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute},
+		UnsignedID:   true,
+		AckUnhandled: true,
+	}, nil
+}
+
+// Key implements [Scheme]. The key is the whole "whsec_" text.
+func (Luma) Key(secret string) ([]byte, error) { return prefixedKey(secret) }
+
+// Verify implements [Scheme].
+func (Luma) Verify(r Request) (*Delivery, error) {
+	timestamp, macs, ok := header.Parse(r.Header(header.LumaSignature), make([]mac.Sum, 0, 2))
+	if !ok {
+		return nil, r.badHeader(header.LumaSignature, timestampedForm)
+	}
+	if _, err := r.authenticate(timestamp+".", header.Time(timestamp), macs); err != nil {
+		return nil, err
+	}
+	d := r.delivery
+	if d.ID = r.Header(lumaIDHeader); d.ID == "" {
+		return nil, fmt.Errorf("%w: the %s header is missing", ErrMalformedEvent, lumaIDHeader)
+	}
+	var members [1]json.Value
+	if err := peekBody(d.Body, []string{"type"}, members[:]); err != nil {
+		return nil, err
+	}
+	d.Type = string(members[0].Text())
+	return d, nil
+}
+
+// Sign implements [Scheme], with one v1 for each secret.
+func (s Luma) Sign(d *Delivery, secrets ...string) (http.Header, error) {
+	keys, err := signingKeys(s, secrets)
+	if err != nil {
+		return nil, err
+	}
+	return http.Header{
+		header.LumaSignature: {header.Sign(d.SignedAt, d.Body, keys...)},
+		lumaIDHeader:         {d.ID},
+		"Webhook-Timestamp":  {strconv.FormatInt(d.SignedAt.Unix(), 10)},
+	}, nil
+}

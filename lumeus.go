@@ -1,0 +1,201 @@
+package hookonce
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/header"
+	"github.com/hookonce/hookonce/internal/json"
+	"github.com/hookonce/hookonce/internal/mac"
+)
+
+const (
+	lumeusContextHeader = "X-Webhook-Delivery-Context"
+	lumeusTestHeader    = "X-Webhook-Test"
+)
+
+// lumeusHeaders names the headers that one key signs.
+type lumeusHeaders struct{ body, context string }
+
+var (
+	lumeusCurrent = lumeusHeaders{header.LumeusSignature, "X-Webhook-Context-Signature"}
+	lumeusNext    = lumeusHeaders{"X-Webhook-Next-Signature", "X-Webhook-Next-Context-Signature"}
+)
+
+// Lumeus is the [Scheme] of Lumeus's Stellar chain events.
+type Lumeus struct {
+	// Network is required: "testnet" or "mainnet". "pubnet" means mainnet.
+	Network string
+	// SubscriptionID, when set, is the only subscription accepted.
+	SubscriptionID string
+	// Tolerance is how far the signed time may be from this clock. 0: 300 s.
+	Tolerance time.Duration
+}
+
+// Rules implements [Scheme]. An event without a handler is acknowledged, since a
+// failure would hold up every later event for four minutes. Mainnet events are
+// remembered for ever, because gaps are filled from a history that has no end.
+func (s Lumeus) Rules() (Rules, error) {
+	rules := Rules{
+		Provider:     "lumeus",
+		Network:      lumeusNetwork([]byte(strings.ToLower(strings.TrimSpace(s.Network)))),
+		Tolerance:    cmp.Or(s.Tolerance, 300*time.Second),
+		MaxBodyBytes: 256 << 10,
+		Retention:    Forever,
+		AnswerWithin: 10 * time.Second,
+		RetryWaits: []time.Duration{
+			2 * time.Second, 4 * time.Second, 8 * time.Second, 16 * time.Second, 32 * time.Second, 64 * time.Second, 128 * time.Second,
+		},
+		AckUnhandled: true,
+	}
+	switch rules.Network {
+	case "mainnet":
+	case "testnet":
+		rules.Retention = thirtyDays
+	default:
+		return Rules{}, fmt.Errorf(`hookonce: Lumeus.Network must be "testnet" or "mainnet", not %q`, s.Network)
+	}
+	return rules, nil
+}
+
+// Key implements [Scheme]. The key is the whole "whsec_" text.
+func (Lumeus) Key(secret string) ([]byte, error) { return prefixedKey(secret) }
+
+// Verify implements [Scheme]. During a rotation either pair of signatures will do.
+func (s Lumeus) Verify(r Request) (*Delivery, error) {
+	signed, err := lumeusCurrent.authenticate(&r)
+	if err != nil && r.Header(lumeusNext.body) != "" {
+		// Of two failures, the one that got past "no secret matches" says more.
+		if next, nextErr := lumeusNext.authenticate(&r); !errors.Is(nextErr, errNoMatch) {
+			signed, err = next, nextErr
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	d := r.delivery
+	context, err := parseLumeusContext(signed)
+	if err != nil {
+		return nil, err
+	}
+	event, err := readLumeusEvent(d.Body)
+	if err != nil {
+		return nil, err
+	}
+	if fault := context.mismatch(&r, &event); fault != "" {
+		return nil, fmt.Errorf("%w: %s", ErrContextBodyMismatch, fault)
+	}
+	if err := event.describe(d); err != nil {
+		return nil, err
+	}
+	if want := strings.TrimSpace(s.SubscriptionID); want != "" && !strings.EqualFold(want, context.SubscriptionID) {
+		return nil, fmt.Errorf("%w: the event is not from subscription %q", ErrUnexpectedSource, want)
+	}
+	d.Lumeus = context.LumeusContext
+	return d, nil
+}
+
+// authenticate checks the body and the context under one key and one time, and
+// returns the decoded context.
+func (names lumeusHeaders) authenticate(r *Request) ([]byte, error) {
+	timestamp, sum, ok := header.ParseStrict(r.Header(names.body))
+	if !ok {
+		return nil, r.badHeader(names.body, timestampedForm)
+	}
+	prefix := timestamp + "."
+	key, err := r.authenticate(prefix, header.Time(timestamp), []mac.Sum{sum})
+	if err != nil {
+		return nil, err
+	}
+	encoded, signature := r.Header(lumeusContextHeader), r.Header(names.context)
+	if encoded == "" || signature == "" {
+		return nil, fmt.Errorf("%w: %s or %s is missing: a proxy may be stripping X-Webhook-* headers",
+			ErrMissingContext, lumeusContextHeader, names.context)
+	}
+	context, err := decodeLumeusContext(encoded)
+	if err != nil {
+		return nil, err
+	}
+	contextTimestamp, sum, ok := header.ParseStrict(signature)
+	if !ok || contextTimestamp != timestamp || !key.Sum(prefix, context).In([]mac.Sum{sum}) {
+		return nil, fmt.Errorf("%w: the context is not signed with the body's secret and time", ErrInvalidContextSignature)
+	}
+	return context, nil
+}
+
+// UnverifiedDelivery turns a record from Lumeus's Activity API into a delivery
+// for [Receiver.Process]. It has the same key as the event's webhook, so
+// whichever comes second is skipped.
+//
+// It checks the network and NO SIGNATURE: give it only what you fetched from
+// Lumeus yourself.
+func (s Lumeus) UnverifiedDelivery(record []byte) (*Delivery, error) {
+	rules, err := s.Rules()
+	if err != nil {
+		return nil, err
+	}
+	// No signature shows that the record is whole, so its syntax must.
+	if err := json.Unmarshal(record, new(struct{})); err != nil {
+		return nil, fmt.Errorf("%w: the record: %w", ErrMalformedEvent, err)
+	}
+	d := newDelivery(&rules)
+	d.Body = bytes.Clone(record)
+	event, err := readLumeusEvent(d.Body)
+	if err != nil {
+		return nil, err
+	}
+	if err := event.describe(d); err != nil {
+		return nil, err
+	}
+	if err := d.settleIdentity(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// lumeusEvent is the part of a body that says which event it is.
+type lumeusEvent struct {
+	id, kind, name []byte
+	network        string
+}
+
+func readLumeusEvent(body []byte) (lumeusEvent, error) {
+	var m [4]json.Value
+	err := peekBody(body, []string{"id", "kind", "type", "network"}, m[:])
+	return lumeusEvent{id: m[0].Text(), kind: m[1].Text(), name: m[2].Text(), network: lumeusNetwork(m[3].Text())}, err
+}
+
+func (e *lumeusEvent) isTest() bool { return string(e.kind) == "test" }
+
+// describe copies the event's identity to d, if it is from d's network.
+func (e *lumeusEvent) describe(d *Delivery) error {
+	if e.network != d.Network {
+		return fmt.Errorf("%w: the event's network is %.20q, not %q", ErrUnexpectedSource, e.network, d.Network)
+	}
+	d.ID, d.Test, d.BodyIsPayload = string(e.id), e.isTest(), true
+	switch string(e.kind) {
+	case "token_transfer", "balance", "test":
+		d.Type = string(e.name)
+	default:
+		// Anyone can deploy a contract that calls its event "transfer".
+		if len(e.kind)+len(e.name) > 0 {
+			d.Type = string(e.kind) + ":" + string(e.name)
+		}
+	}
+	return nil
+}
+
+// lumeusNetwork gives each network one spelling.
+func lumeusNetwork(name []byte) string {
+	switch string(name) {
+	case "mainnet", "pubnet":
+		return "mainnet"
+	case "testnet":
+		return "testnet"
+	}
+	return string(name)
+}

@@ -1,0 +1,135 @@
+package hookonce
+
+import (
+	"context"
+	"hash/maphash"
+	"maps"
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	defaultMemoryRecords = 1_000_000
+	minClaimsToSweep     = 1024
+)
+
+// NewMemoryStore returns a [Store] for one process, which remembers the last
+// million handled events in about 100 bytes each. It owns no goroutine, never
+// drops a live claim and never refuses a new event.
+//
+// A restart forgets everything, a full store forgets its oldest event first, and
+// replicas do not see each other. A retry or replay of a forgotten event runs
+// again, and a captured Lumeo request stays valid for as long as its secret.
+// Where money moves, use package sqlstore or redisstore.
+func NewMemoryStore() Store { return NewMemoryStoreSize(defaultMemoryRecords) }
+
+// NewMemoryStoreSize is [NewMemoryStore] with room for the given number of
+// handled events. It panics unless that is between 1 and 2³¹-1.
+func NewMemoryStoreSize(records int) Store {
+	if records < 1 || records > math.MaxInt32 {
+		panic("hookonce: a memory store holds between 1 and 2147483647 records")
+	}
+	return &memoryStore{
+		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		born:    time.Now(),
+		limit:   records,
+		claims:  map[digest]memoryClaim{},
+		sweepAt: minClaimsToSweep,
+		done:    map[digest]int32{},
+	}
+}
+
+// A digest stands for a key or an owner. With 128 bits under random seeds, a
+// record has a fixed size and no pointer for the garbage collector to follow.
+type digest [2]uint64
+
+type memoryClaim struct {
+	owner   digest
+	expires time.Duration // since born, as are all times here
+}
+
+type memoryRecord struct {
+	key     digest
+	expires time.Duration
+}
+
+type memoryStore struct {
+	seeds [2]maphash.Seed
+	born  time.Time
+	limit int
+
+	mu      sync.Mutex
+	claims  map[digest]memoryClaim
+	sweepAt int              // the number of claims at which expired ones are removed
+	done    map[digest]int32 // index into records
+	records []memoryRecord   // a ring, once it has reached limit
+	oldest  int
+}
+
+func (m *memoryStore) digest(text string) digest {
+	return digest{maphash.String(m.seeds[0], text), maphash.String(m.seeds[1], text)}
+}
+
+// after is now+d, stopping at Forever.
+func after(now, d time.Duration) time.Duration { return now + min(d, Forever-now) }
+
+func (m *memoryStore) liveRecord(key digest, now time.Duration) *memoryRecord {
+	if i, ok := m.done[key]; ok && now < m.records[i].expires {
+		return &m.records[i]
+	}
+	return nil
+}
+
+func (m *memoryStore) Claim(_ context.Context, key, owner string, ttl time.Duration) (ClaimState, error) {
+	k, o, now := m.digest(key), m.digest(owner), time.Since(m.born)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.liveRecord(k, now) != nil {
+		return Done, nil
+	}
+	if c, ok := m.claims[k]; ok && c.owner != o && now < c.expires {
+		return Held, nil
+	}
+	m.claims[k] = memoryClaim{owner: o, expires: after(now, ttl)}
+	// Sweeping only when the count has doubled keeps the cost of a claim constant.
+	if len(m.claims) >= m.sweepAt {
+		maps.DeleteFunc(m.claims, func(_ digest, c memoryClaim) bool { return now >= c.expires })
+		m.sweepAt = max(2*len(m.claims), minClaimsToSweep)
+	}
+	return Acquired, nil
+}
+
+func (m *memoryStore) Complete(_ context.Context, key string, keep time.Duration) error {
+	k, now := m.digest(key), time.Since(m.born)
+	record := memoryRecord{key: k, expires: after(now, keep)}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.claims, k)
+	if live := m.liveRecord(k, now); live != nil {
+		live.expires = max(live.expires, record.expires)
+		return nil
+	}
+	if len(m.records) < m.limit {
+		m.done[k] = int32(len(m.records))
+		m.records = append(m.records, record)
+		return nil
+	}
+	// A key that expired and was completed again has moved to a newer slot.
+	if evicted := m.records[m.oldest].key; m.done[evicted] == int32(m.oldest) {
+		delete(m.done, evicted)
+	}
+	m.done[k], m.records[m.oldest] = int32(m.oldest), record
+	m.oldest = (m.oldest + 1) % m.limit
+	return nil
+}
+
+func (m *memoryStore) Release(_ context.Context, key, owner string) error {
+	k, o := m.digest(key), m.digest(owner)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.claims[k].owner == o {
+		delete(m.claims, k)
+	}
+	return nil
+}

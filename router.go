@@ -1,0 +1,132 @@
+package hookonce
+
+import (
+	"context"
+	"fmt"
+	"strings"
+)
+
+// A Handler does the work for one delivery. It returns nil only when the work is
+// done or safely queued; any error leaves the event open for a retry.
+type Handler interface {
+	HandleDelivery(context.Context, *Delivery) error
+}
+
+// HandlerFunc makes a function a [Handler].
+type HandlerFunc func(context.Context, *Delivery) error
+
+// HandleDelivery calls f.
+func (f HandlerFunc) HandleDelivery(ctx context.Context, d *Delivery) error { return f(ctx, d) }
+
+// A Topic is an event type together with the Go type of its payload. The packages
+// under event/ declare one for each event, and any struct of yours will do:
+//
+//	const settled hookonce.Topic[myPayout] = "payout.settled"
+//
+// The topic "<kind>:*" stands for every type that starts with "<kind>:".
+type Topic[T any] string
+
+// An Event is a delivery with its payload decoded.
+type Event[T any] struct {
+	*Delivery
+	Data T `json:"data"`
+}
+
+// Decode returns d as a typed event, for wrapped handlers and tests.
+// A delivery of another type or provider is an [ErrDecodeFailed].
+func (t Topic[T]) Decode(d *Delivery) (Event[T], error) {
+	if d == nil {
+		return Event[T]{}, fmt.Errorf("%w: the delivery is nil", ErrDecodeFailed)
+	}
+	if string(t) != d.Type && string(t) != wildcardFor(d.Type) {
+		return Event[T]{}, decodeError(d, fmt.Errorf("the topic is %q", string(t)))
+	}
+	return decodeAs[T](d, nil)
+}
+
+// wildcardFor returns the "<kind>:*" topic that covers a type, or else the type.
+func wildcardFor(eventType string) string {
+	if kind, _, ok := strings.Cut(eventType, ":"); ok {
+		return kind + ":*"
+	}
+	return eventType
+}
+
+// A Router is a [Handler] that passes each event to the function for its topic.
+// Register everything first; from then on it is safe for concurrent use.
+type Router struct {
+	// Unmarshal replaces the JSON decoder. It is given the whole body, and where
+	// the payload is "data", a struct with that one field. nil: ours.
+	Unmarshal func([]byte, any) error
+
+	routes   map[string]route
+	fallback HandlerFunc
+}
+
+type route struct {
+	provider string // "": any
+	handle   HandlerFunc
+}
+
+// NewRouter returns a router with no topics.
+func NewRouter() *Router { return new(Router) }
+
+// On makes f the handler for a topic. Like [net/http.ServeMux], it panics on a
+// mistake in the program: an empty topic, a nil f, or a topic registered twice.
+func On[T any](r *Router, t Topic[T], f func(context.Context, Event[T]) error) {
+	if t == "" || strings.TrimSpace(string(t)) != string(t) || f == nil {
+		panic(fmt.Sprintf("hookonce: On needs a function, and a topic with no white space around it, not %q", string(t)))
+	}
+	if _, taken := r.routes[string(t)]; taken {
+		panic(fmt.Sprintf("hookonce: topic %q is registered twice", string(t)))
+	}
+	if r.routes == nil {
+		r.routes = map[string]route{}
+	}
+	r.routes[string(t)] = route{providerOf[T](), func(ctx context.Context, d *Delivery) error {
+		e, err := decodeAs[T](d, r.Unmarshal)
+		if err != nil {
+			return err
+		}
+		return f(ctx, e)
+	}}
+}
+
+// Fallback makes f the handler for all other types. It may return nil to mark
+// them handled, or [ErrNoHandler]. It panics on a nil f or a second call.
+func (r *Router) Fallback(f HandlerFunc) {
+	if f == nil || r.fallback != nil {
+		panic("hookonce: Fallback needs a function, and may be called once")
+	}
+	r.fallback = f
+}
+
+// HandleDelivery decodes d and calls its handler, with no dedupe. It returns
+// [ErrNoHandler] if there is none, and [ErrDecodeFailed] if the payload does not
+// fit the topic's type or the topic is another provider's.
+func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
+	found, ok := r.routes[d.Type]
+	if !ok {
+		found, ok = r.routes[wildcardFor(d.Type)]
+	}
+	switch {
+	case ok:
+		if err := d.checkProvider(found.provider); err != nil {
+			return err
+		}
+		return found.handle(ctx, d)
+	case r.fallback != nil:
+		return r.fallback(ctx, d)
+	}
+	return fmt.Errorf("%w: nothing is registered for %q", ErrNoHandler, d.Type)
+}
+
+// serves reports false if the router has topics and all are for other providers.
+func (r *Router) serves(provider string) bool {
+	for _, route := range r.routes {
+		if route.provider == "" || route.provider == provider {
+			return true
+		}
+	}
+	return len(r.routes) == 0
+}

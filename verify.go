@@ -1,0 +1,60 @@
+package hookonce
+
+import (
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// A Verifier checks signatures, with no HTTP server and no dedupe. It is safe
+// for concurrent use, also while its secrets change, and printing it shows none.
+type Verifier struct {
+	scheme  Scheme
+	rules   Rules
+	secrets atomic.Pointer[[]secret]
+}
+
+// NewVerifier returns a verifier that accepts a request signed with any of the
+// secrets. They are trimmed of white space, and empty ones are skipped, so an
+// unset "previous secret" variable is harmless. None left is an error.
+func NewVerifier(s Scheme, secrets ...string) (*Verifier, error) {
+	rules, err := rulesOf(s)
+	if err != nil {
+		return nil, err
+	}
+	v := &Verifier{scheme: s, rules: rules}
+	if err := v.SetSecrets(secrets...); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Verify returns the delivery that h and body make up, or an error with a [Code].
+// The delivery keeps body without a copy.
+//
+// An authentic request may be a duplicate or a replay: [Receiver.Process] finds out.
+func (v *Verifier) Verify(h http.Header, body []byte) (*Delivery, error) {
+	return v.VerifyAt(time.Now(), h, body)
+}
+
+// VerifyAt is Verify with the clock at now, for recorded fixtures.
+func (v *Verifier) VerifyAt(now time.Time, h http.Header, body []byte) (*Delivery, error) {
+	r := Request{
+		header: h, body: body, secrets: *v.secrets.Load(), now: now, tolerance: v.rules.Tolerance,
+		delivery: newDelivery(&v.rules),
+	}
+	d, err := v.scheme.Verify(r)
+	switch {
+	case err != nil && Code(err) == "":
+		return nil, fmt.Errorf("%w: %w", ErrInvalidSignature, err)
+	case err != nil:
+		return nil, err
+	case d != r.delivery:
+		return nil, fmt.Errorf("%w: %T did not return the delivery from Authenticate", ErrInvalidSignature, v.scheme)
+	}
+	if err := d.settleIdentity(); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
