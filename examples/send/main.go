@@ -1,0 +1,106 @@
+// Command send signs a sample event or a file, and posts it to your own local
+// server as the provider would. It exits with 1 where the provider would count a failure.
+//
+//	export WEBHOOK_SECRET=whsec_…
+//	go run ./examples/send -provider luma -type guest.registered -url http://localhost:8080/webhooks/luma
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/hooktest"
+)
+
+func main() {
+	log.SetFlags(0)
+	if err := run(os.Args[1:], os.Getenv("WEBHOOK_SECRET"), os.Stdout); err != nil && !errors.Is(err, flag.ErrHelp) {
+		log.Fatal("send: ", err)
+	}
+}
+
+func run(args []string, secret string, out io.Writer) error {
+	flags := flag.NewFlagSet("send", flag.ContinueOnError)
+	var (
+		provider     = flags.String("provider", "", "lumeo, luma or lumeus")
+		network      = flags.String("network", "testnet", "Lumeus's network")
+		subscription = flags.String("subscription", "", "Lumeus's subscription id")
+		target       = flags.String("url", "", "your server, on localhost")
+		topic        = flags.String("type", "", "send the sample of this event type, under a new id")
+		file         = flags.String("file", "", "send this JSON file; the same file is the same event")
+		id           = flags.String("id", "", "the event's id; repeat it to send a duplicate")
+		retry        = flags.Bool("retry", false, "retry on the provider's schedule")
+		speed        = flags.Float64("speed", 100, "how many times faster than the provider to retry")
+	)
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	scheme := map[string]hookonce.Scheme{
+		"lumeo": hookonce.Lumeo{}, "luma": hookonce.Luma{}, "lumeus": hookonce.Lumeus{Network: *network, SubscriptionID: *subscription},
+	}[strings.ToLower(strings.TrimSpace(*provider))]
+	switch {
+	case flags.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
+	case scheme == nil:
+		return errors.New("-provider must be lumeo, luma or lumeus")
+	case !isLocal(*target):
+		return errors.New("-url must be http or https on localhost or a loopback address: a made-up payout must never reach production")
+	case !(*speed > 0):
+		return errors.New("-speed must be positive")
+	case strings.TrimSpace(secret) == "":
+		return errors.New("set WEBHOOK_SECRET to your server's secret")
+	}
+	rules, err := scheme.Rules()
+	if err != nil {
+		return err
+	}
+	body, err := loadBody(scheme, strings.ToLower(strings.TrimSpace(*topic)), *file)
+	if err != nil {
+		return err
+	}
+	event := hooktest.NewEvent(scheme, secret, body)
+	if *id != "" {
+		event = event.WithID(*id)
+	} else if *file == "" {
+		event = event.Twin()
+	}
+	if !*retry {
+		rules.RetryWaits = nil
+	}
+	return sender{rules: rules, target: *target, speed: *speed, out: out}.deliver(event)
+}
+
+func isLocal(target string) bool {
+	u, err := url.Parse(target)
+	return err == nil && (u.Scheme == "http" || u.Scheme == "https") &&
+		(strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
+}
+
+func loadBody(scheme hookonce.Scheme, topic, file string) ([]byte, error) {
+	if topics := hooktest.SampleTopics(scheme); file == "" || topic != "" {
+		if file != "" || !slices.Contains(topics, topic) {
+			return nil, fmt.Errorf("give either -file, or -type with one of: %s", strings.Join(topics, ", "))
+		}
+		return hooktest.Sample(scheme, topic), nil
+	}
+	body, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	body = bytes.TrimPrefix(body, []byte("\ufeff"))
+	if err := json.Unmarshal(body, new(struct{})); err != nil {
+		return nil, fmt.Errorf("%s is not a JSON object in UTF-8: %w", file, err)
+	}
+	return body, nil
+}
