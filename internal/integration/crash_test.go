@@ -1,0 +1,189 @@
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/internal/integration/servers"
+)
+
+var (
+	crashEvents = flag.Int("crash.events", 300, "events in each crash run")
+	crashSeed   = flag.Uint64("crash.seed", 1, "seed of the kills, the duplicates and the choice of replica")
+)
+
+func TestCrashes(t *testing.T) {
+	t.Run("plain", func(t *testing.T) {
+		eachBackend(t, allKinds, func(t *testing.T, b backend) { crashRun(t, b, "file") })
+	})
+	t.Run("CompleteTx", func(t *testing.T) {
+		eachBackend(t, sqlKinds, func(t *testing.T, b backend) { crashRun(t, b, "tx") })
+	})
+}
+
+// A crashSender sends events as the providers do, each to a replica picked by chance.
+type crashSender struct {
+	replicas []*replica
+	client   http.Client
+	acked    []atomic.Bool
+	finished atomic.Int64
+	failures atomic.Int64
+}
+
+func eventID(i int) string { return fmt.Sprint("event-", i) }
+
+func (s *crashSender) attempt(i int, r *replica) bool {
+	p := providers[i%len(providers)]
+	body := fmt.Appendf(nil, `{"id":%q,"kind":"token_transfer","type":%q,"network":"testnet"}`, eventID(i), p.topic)
+	response, err := s.client.Do(hooktest.NewEvent(p.scheme, hooktest.Secret, body).WithID(eventID(i)).Request(r.url + p.name))
+	if err == nil {
+		_ = response.Body.Close()
+	}
+	if err != nil || response.StatusCode/100 != 2 {
+		s.failures.Add(1)
+		return false
+	}
+	s.acked[i].Store(true)
+	return true
+}
+
+func (s *crashSender) send(i int) {
+	defer s.finished.Add(1)
+	random := rand.New(rand.NewPCG(*crashSeed, uint64(i)))
+	var copies sync.WaitGroup
+	defer copies.Wait()
+	rules, _ := providers[i%len(providers)].scheme.Rules()
+	for _, wait := range append([]time.Duration{0}, rules.RetryWaits...) {
+		if wait > 10*time.Minute {
+			return // Lumeo's later retries would outlast the test
+		}
+		time.Sleep(wait / speedUp)
+		if random.IntN(3) == 0 {
+			other := s.replicas[random.IntN(2)]
+			copies.Go(func() { s.attempt(i, other) })
+		}
+		if s.attempt(i, s.replicas[random.IntN(2)]) {
+			return
+		}
+	}
+}
+
+func crashRun(t *testing.T, b backend, mode string) {
+	total, effectsFile := *crashEvents, filepath.Join(t.TempDir(), "effects")
+	b.migrated(t)
+	s := &crashSender{
+		replicas: []*replica{startReplica(t, b, mode, effectsFile), startReplica(t, b, mode, effectsFile)},
+		client:   http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 64}},
+		acked:    make([]atomic.Bool, total),
+	}
+	defer s.client.CloseIdleConnections()
+	var next atomic.Int64
+	var senders sync.WaitGroup
+	for range 32 {
+		senders.Go(func() {
+			for i := int(next.Add(1) - 1); i < total; i = int(next.Add(1) - 1) {
+				s.send(i)
+			}
+		})
+	}
+
+	random, kills, restarted := rand.New(rand.NewPCG(*crashSeed, 1<<63)), 0, b.server == nil
+	for due := 10; due < total; due += 10 + random.IntN(40) {
+		for s.finished.Load() < int64(due) {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(time.Duration(random.Int64N(int64(3 * time.Millisecond))))
+		s.replicas[random.IntN(2)].restart(t)
+		kills++
+		if !restarted && due >= total/2 {
+			b.server.Crash()
+			require.NoError(t, b.server.Start())
+			restarted = true
+		}
+	}
+	senders.Wait()
+
+	c := b.open(t)
+	effects, acked := readEffects(t, c, mode, effectsFile), 0
+	for i := range total {
+		if s.acked[i].Load() {
+			acked++
+			require.Positive(t, effects[eventID(i)], "%s got a 2xx and is missing", eventID(i))
+		}
+	}
+	require.Positive(t, s.failures.Load(), "no kill hit a request")
+	require.Greater(t, acked, total/2)
+
+	// What ran out of retries must still be open, and what was acknowledged must not run again.
+	for i := range total {
+		if !s.acked[i].Load() || mode == "tx" {
+			require.Eventually(t, func() bool { return s.attempt(i, s.replicas[i%2]) }, time.Minute, time.Millisecond)
+		}
+	}
+	effects, repeated := readEffects(t, c, mode, effectsFile), 0
+	for _, times := range effects {
+		repeated += min(times-1, 1)
+	}
+	assert.Len(t, effects, total)
+	if mode == "tx" {
+		assert.Zero(t, repeated)
+	}
+	t.Logf("seed %d: %d events, %d kills, %d failed attempts, %d acknowledged within their retries, %d had their effect more than once",
+		*crashSeed, total, kills, s.failures.Load(), acked, repeated)
+}
+
+func readEffects(t *testing.T, c *servers.Connection, mode, file string) map[string]int {
+	var ids []byte
+	var err error
+	if mode == "tx" {
+		err = c.DB.QueryRow(`SELECT string_agg(id, ' ') FROM effects`).Scan(&ids)
+	} else {
+		ids, err = os.ReadFile(file)
+	}
+	require.NoError(t, err)
+	effects := map[string]int{}
+	for id := range strings.FieldsSeq(string(ids)) {
+		effects[id]++
+	}
+	return effects
+}
+
+// This one runs in real time, with default settings, and so takes 40 s.
+func TestAKilledAttemptLeavesTheEventOpenInTimeForARetry(t *testing.T) {
+	var waits []func()
+	for _, kind := range allKinds {
+		b := newBackend(t, kind)
+		c := b.migrated(t)
+		for _, p := range providers[1:] {
+			event, killed := sample(p.scheme, p.topic), time.Now()
+			_, err := http.DefaultClient.Do(event.Request(startReplica(t, b, "die", "").url + p.name)) //nolint:bodyclose // there is no response
+			require.Error(t, err)
+
+			var runs counter
+			handler := newReceiver(t, p.scheme, c.Store).Handle(&runs)
+			require.Equal(t, hookonce.Code(hookonce.ErrInProgress), serve(handler, event).Body.String())
+			waits = append(waits, func() {
+				// Luma's first retry of three comes at 60 s, and Lumeus's fifth of seven at 62 s.
+				require.Eventually(t, func() bool { return serve(handler, event).Code == 204 }, time.Minute-time.Since(killed), 200*time.Millisecond)
+				assert.EqualValues(t, 1, runs.Load())
+			})
+		}
+	}
+	for _, wait := range waits {
+		wait()
+	}
+}

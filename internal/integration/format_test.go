@@ -1,0 +1,56 @@
+package integration
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/hooktest"
+)
+
+func TestStoredFormatVersion1(t *testing.T) {
+	eachBackend(t, allKinds, func(t *testing.T, b backend) {
+		stored, err := os.ReadFile("testdata/v1." + b.kind)
+		require.NoError(t, err)
+		c := b.open(t)
+		if c.SQL != nil {
+			execute(t, c, string(stored))
+			require.NoError(t, c.SQL.Migrate(t.Context()))
+		} else {
+			for _, line := range strings.Split(strings.TrimSpace(string(stored)), "\n")[1:] {
+				var command []any
+				for word := range strings.FieldsSeq(line) {
+					command = append(command, word)
+				}
+				require.NoError(t, c.Redis.Do(t.Context(), command...).Err())
+			}
+		}
+
+		const withID = `{"id":"","type":"t","network":"pubnet"}`
+		for _, record := range []struct {
+			scheme   hookonce.Scheme
+			body, id string
+			want     hookonce.Outcome
+		}{
+			{hookonce.Lumeo{}, withID, "done", hookonce.OutcomeDuplicate},
+			{hookonce.Lumeo{}, withID, "held", hookonce.OutcomeInProgress},
+			{hookonce.Lumeo{}, withID, "expired", hookonce.OutcomeHandled},
+			{hookonce.Lumeus{Network: "mainnet"}, withID, "done", hookonce.OutcomeDuplicate},
+			{hookonce.Luma{}, `{"type":"t"}`, "replayed", hookonce.OutcomeRejected},
+			{hookonce.Luma{}, `{"type":"t"}`, "done", hookonce.OutcomeDuplicate},
+		} {
+			settings := config(record.scheme, c.Store)
+			settings.Name = "my shop"
+			rc, err := hookonce.NewReceiver(settings)
+			require.NoError(t, err)
+			d := hooktest.NewEvent(record.scheme, hooktest.Secret, []byte(record.body)).WithID(record.id).At(time.Unix(1798761600, 0)).Delivery()
+			outcome, err := rc.Process(t.Context(), d, new(counter))
+			assert.Equal(t, record.want, outcome, "%s %s: %v", d.Provider, d.ID, err)
+		}
+	})
+}

@@ -1,0 +1,209 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-chi/chi/v5"
+	echo4 "github.com/labstack/echo/v4"
+	middleware4 "github.com/labstack/echo/v4/middleware"
+	"github.com/labstack/echo/v5"
+	"github.com/labstack/echo/v5/middleware"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/hooktest"
+)
+
+// work is the application's code, given the body that it could read.
+type work func(ctx context.Context, body io.Reader) error
+
+func (f work) HandleDelivery(ctx context.Context, _ *hookonce.Delivery) error { return f(ctx, nil) }
+
+func (f work) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
+	if err := f(r.Context(), r.Body); err != nil {
+		panic(err)
+	}
+}
+
+func (f work) gin(c *gin.Context) {
+	if err := f(c.Request.Context(), c.Request.Body); err != nil {
+		_ = c.AbortWithError(http.StatusInternalServerError, err)
+		return
+	}
+	c.Status(http.StatusNoContent)
+}
+
+func (f work) echo(c *echo.Context) error {
+	if err := f(c.Request().Context(), c.Request().Body); err != nil {
+		return err
+	}
+	return c.NoContent(http.StatusNoContent)
+}
+
+func newGin() *gin.Engine {
+	gin.SetMode(gin.ReleaseMode)
+	engine := gin.New()
+	engine.Use(gin.RecoveryWithWriter(nil))
+	return engine
+}
+
+func newChi() chi.Router {
+	r := chi.NewRouter()
+	r.Use(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			defer func() {
+				if recover() != nil {
+					w.WriteHeader(http.StatusInternalServerError)
+				}
+			}()
+			next.ServeHTTP(w, r)
+		})
+	})
+	return r
+}
+
+func newEcho() *echo.Echo {
+	e := echo.New()
+	e.Logger = slog.New(slog.DiscardHandler)
+	e.Use(middleware.Recover())
+	return e
+}
+
+var mounts = map[string]func(*hookonce.Receiver, work) http.Handler{
+	"chi Handle": func(rc *hookonce.Receiver, f work) http.Handler {
+		r := newChi()
+		r.Handle("/hook", rc.Handle(f))
+		return r
+	},
+	"chi Wrap": func(rc *hookonce.Receiver, f work) http.Handler {
+		r := newChi()
+		r.With(rc.Wrap).Post("/hook", f.ServeHTTP)
+		return r
+	},
+	"gin Handle": func(rc *hookonce.Receiver, f work) http.Handler {
+		r := newGin()
+		r.POST("/hook", gin.WrapH(rc.Handle(f)))
+		return r
+	},
+	"gin Wrap": func(rc *hookonce.Receiver, f work) http.Handler {
+		r, hooks := newGin(), gin.New()
+		hooks.POST("/hook", f.gin)
+		r.POST("/hook", gin.WrapH(rc.Wrap(hooks)))
+		return r
+	},
+	"gin adapter that writes past Wrap": func(rc *hookonce.Receiver, f work) http.Handler {
+		r := newGin()
+		r.POST("/hook", func(c *gin.Context) {
+			rc.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				c.Request = r
+				c.Next()
+			})).ServeHTTP(c.Writer, c.Request)
+			c.Abort()
+		}, f.gin)
+		return r
+	},
+	"echo Handle": func(rc *hookonce.Receiver, f work) http.Handler {
+		e := newEcho()
+		e.POST("/hook", echo.WrapHandler(rc.Handle(f)))
+		return e
+	},
+	"echo WrapHandler, silent, below another WrapMiddleware": func(rc *hookonce.Receiver, f work) http.Handler {
+		e := newEcho()
+		e.POST("/hook", echo.WrapHandler(rc.Wrap(f)), echo.WrapMiddleware(func(h http.Handler) http.Handler { return h }))
+		return e
+	},
+	"echo WrapMiddleware": func(rc *hookonce.Receiver, f work) http.Handler {
+		e := newEcho()
+		e.POST("/hook", f.echo, echo.WrapMiddleware(rc.Wrap))
+		return e
+	},
+	"echo WrapMiddleware, in a chain": func(rc *hookonce.Receiver, f work) http.Handler {
+		e := newEcho()
+		e.POST("/hook", f.echo, echo.WrapMiddleware(func(h http.Handler) http.Handler { return rc.Wrap(http.AllowQuerySemicolons(h)) }))
+		return e
+	},
+	"echo v4 WrapMiddleware": func(rc *hookonce.Receiver, f work) http.Handler {
+		e := echo4.New()
+		e.Logger.SetOutput(io.Discard)
+		e.Use(middleware4.Recover())
+		e.POST("/hook", func(c echo4.Context) error {
+			if err := f(c.Request().Context(), c.Request().Body); err != nil {
+				return err
+			}
+			return c.NoContent(http.StatusNoContent)
+		}, echo4.WrapMiddleware(rc.Wrap))
+		return e
+	},
+}
+
+// listen serves h over a transport, and returns the server to call.
+func listen(t *testing.T, h http.Handler, transport string) *httptest.Server {
+	server := httptest.NewUnstartedServer(h)
+	t.Cleanup(server.Close)
+	if server.EnableHTTP2 = transport == "HTTP/2"; server.EnableHTTP2 {
+		server.StartTLS()
+		return server
+	}
+	server.Start()
+	if transport != "proxy" {
+		return server
+	}
+	target, err := url.Parse(server.URL)
+	require.NoError(t, err)
+	return listen(t, httputil.NewSingleHostReverseProxy(target), "HTTP/1.1")
+}
+
+func TestFrameworks(t *testing.T) {
+	for name, mount := range mounts {
+		for _, transport := range []string{"HTTP/1.1", "HTTP/2", "chunked", "proxy"} {
+			for _, p := range providers {
+				t.Run(name+"/"+transport+"/"+p.name, func(t *testing.T) {
+					var runs counter
+					sent := hooktest.Sample(p.scheme, p.topic)
+					server := listen(t, mount(newReceiver(t, p.scheme, hookonce.NewMemoryStore()), func(ctx context.Context, body io.Reader) error {
+						if d, ok := hookonce.FromContext(ctx); assert.True(t, ok) {
+							assert.Equal(t, sent, d.Body)
+						}
+						if body != nil {
+							read, err := io.ReadAll(body)
+							assert.NoError(t, err)
+							assert.Equal(t, sent, read)
+						}
+						switch runs.Add(1) {
+						case 1:
+							return errors.New("down")
+						case 2:
+							panic("boom")
+						}
+						return nil
+					}), transport)
+
+					var classes []int
+					for _, secret := range []string{"whsec_forged", hooktest.Secret, hooktest.Secret, hooktest.Secret, hooktest.Secret} {
+						r := hooktest.NewRequest(server.URL+"/hook", p.scheme, secret, sent)
+						if transport == "chunked" {
+							r.ContentLength = -1
+						}
+						response, err := server.Client().Do(r)
+						require.NoError(t, err)
+						require.NoError(t, response.Body.Close())
+						require.Equal(t, transport == "HTTP/2", response.ProtoMajor == 2)
+						classes = append(classes, response.StatusCode/100)
+					}
+					assert.Equal(t, []int{4, 5, 5, 2, 2}, classes)
+					assert.EqualValues(t, 3, runs.Load())
+				})
+			}
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"log"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/integration/servers"
+)
+
+// TestMain lets the test binary serve as a receiver that can be killed.
+func TestMain(m *testing.M) {
+	if mode := os.Getenv("RECEIVER_MODE"); mode != "" {
+		log.Fatal(runReceiver(mode))
+	}
+	os.Exit(m.Run())
+}
+
+// speedUp is how much faster time runs in the crash test, for retries and claims alike.
+const speedUp = 100
+
+var providers = []struct {
+	name, topic string
+	scheme      hookonce.Scheme
+}{
+	{"lumeo", "payout.settled", hookonce.Lumeo{}},
+	{"luma", "guest.registered", hookonce.Luma{}},
+	{"lumeus", "transfer", hookonce.Lumeus{Network: "testnet"}},
+}
+
+type fastClaims struct{ hookonce.Store }
+
+func (s fastClaims) Claim(ctx context.Context, key, owner string, ttl time.Duration) (hookonce.ClaimState, error) {
+	return s.Store.Claim(ctx, key, owner, ttl/speedUp)
+}
+
+// runReceiver serves on the listener that it inherits. Its handler, by mode, calls
+// CompleteTx ("tx"), appends to a file ("file"), or kills its own process ("die").
+func runReceiver(mode string) error {
+	c, err := servers.Open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE"))
+	if err != nil {
+		return err
+	}
+	dawdle := func() error {
+		time.Sleep(rand.N(2 * time.Millisecond))
+		return nil
+	}
+	var store hookonce.Store = fastClaims{c.Store}
+	handler := effectOnce(c, dawdle)
+	switch mode {
+	case "file":
+		effects, err := os.OpenFile(os.Getenv("RECEIVER_EFFECTS"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+		if err != nil {
+			return err
+		}
+		handler = func(_ context.Context, d *hookonce.Delivery) error {
+			_ = dawdle()
+			_, err := effects.WriteString(d.ID + "\n")
+			return errors.Join(err, dawdle())
+		}
+	case "die":
+		store = c.Store
+		handler = func(ctx context.Context, _ *hookonce.Delivery) error {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+			<-ctx.Done()
+			return ctx.Err()
+		}
+	}
+	mux := http.NewServeMux()
+	for _, p := range providers {
+		rc, err := hookonce.NewReceiver(config(p.scheme, store))
+		if err != nil {
+			return err
+		}
+		mux.Handle("/"+p.name, rc.Handle(handler))
+	}
+	listener, err := net.FileListener(os.NewFile(3, "listener"))
+	if err != nil {
+		return err
+	}
+	return http.Serve(listener, mux)
+}
+
+// A replica is a receiver process on a port that outlives it.
+type replica struct {
+	url      string
+	env      []string
+	listener *os.File
+	cmd      *exec.Cmd
+}
+
+func startReplica(t *testing.T, b backend, mode, effectsFile string) *replica {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	r := &replica{url: "http://" + listener.Addr().String() + "/", env: append(os.Environ(),
+		"RECEIVER_MODE="+mode, "RECEIVER_KIND="+b.kind, "RECEIVER_SOURCE="+b.source, "RECEIVER_EFFECTS="+effectsFile)}
+	r.listener, err = listener.(*net.TCPListener).File()
+	require.NoError(t, err)
+	r.restart(t)
+	t.Cleanup(func() {
+		kill(r.cmd)
+		_ = r.listener.Close()
+	})
+	return r
+}
+
+func (r *replica) restart(t *testing.T) {
+	if r.cmd != nil {
+		kill(r.cmd)
+	}
+	r.cmd = child(os.Args[0])
+	r.cmd.Env, r.cmd.ExtraFiles = r.env, []*os.File{r.listener}
+	require.NoError(t, r.cmd.Start())
+}
+
+func child(program string) *exec.Cmd {
+	cmd := exec.Command(program)
+	cmd.SysProcAttr = new(syscall.SysProcAttr)
+	servers.DieWithParent(cmd.SysProcAttr)
+	return cmd
+}
+
+func kill(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill() // it may be dead already
+	_ = cmd.Wait()
+}

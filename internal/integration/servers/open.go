@@ -1,0 +1,53 @@
+package servers
+
+import (
+	"database/sql"
+	"io"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
+	"github.com/redis/go-redis/v9"
+	_ "modernc.org/sqlite" // the "sqlite" driver
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/store/redisstore"
+	"github.com/hookonce/hookonce/store/sqlstore"
+)
+
+// SQLiteSettings is the end of the connection string that the docs give.
+const SQLiteSettings = "?_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_txlock=immediate"
+
+// PostgresURL returns the URL of a database on a server at addr.
+func PostgresURL(addr, database string) string {
+	return "postgres://test@" + addr + "/" + database + "?sslmode=disable"
+}
+
+// A Connection is a store and the client under it.
+type Connection struct {
+	io.Closer
+	Store hookonce.Store
+	SQL   *sqlstore.Store // nil for Redis
+	DB    *sql.DB         // nil for Redis
+	Redis *redis.Client   // nil for SQL
+}
+
+// Open connects as the docs say, to the "postgres", "sqlite" or "redis" at source.
+func Open(kind, source string) (*Connection, error) {
+	if kind == "redis" {
+		client := redis.NewClient(&redis.Options{Addr: source, ContextTimeoutEnabled: true, PoolSize: 64})
+		return &Connection{Closer: client, Store: redisstore.New(client.Eval), Redis: client}, nil
+	}
+	driver, newStore := "sqlite", sqlstore.SQLite
+	if kind == "postgres" {
+		driver, newStore = "pgx", sqlstore.Postgres
+	}
+	db, err := sql.Open(driver, source)
+	if err != nil {
+		return nil, err
+	}
+	if kind == "postgres" {
+		db.SetMaxOpenConns(32)
+		db.SetMaxIdleConns(32)
+	}
+	store := newStore(db)
+	return &Connection{Closer: db, Store: store, SQL: store, DB: db}, nil
+}
