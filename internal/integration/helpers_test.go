@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -28,7 +29,8 @@ func started(t *testing.T) func(*servers.Server, error) *servers.Server {
 	return func(s *servers.Server, err error) *servers.Server {
 		t.Helper()
 		if errors.Is(err, servers.ErrNotInstalled) && os.Getenv("CI") != "true" {
-			t.Skip(err)
+			fmt.Printf("SKIP %s: %v\n", t.Name(), err) // t.Skip alone is silent without -v
+			t.SkipNow()
 		}
 		require.NoError(t, err)
 		t.Cleanup(s.Close)

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"context"
-	"errors"
 	"log"
 	"math/rand/v2"
 	"net"
@@ -52,12 +51,12 @@ func runReceiver(mode string) error {
 	if err != nil {
 		return err
 	}
-	dawdle := func() error {
-		time.Sleep(rand.N(2 * time.Millisecond))
-		return nil
-	}
+	dawdle := func() { time.Sleep(rand.N(2 * time.Millisecond)) }
 	var store hookonce.Store = fastClaims{c.Store}
-	handler := effectOnce(c, dawdle)
+	handler := effectOnce(c, func() error {
+		dawdle()
+		return nil
+	})
 	switch mode {
 	case "file":
 		effects, err := os.OpenFile(os.Getenv("RECEIVER_EFFECTS"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
@@ -65,9 +64,10 @@ func runReceiver(mode string) error {
 			return err
 		}
 		handler = func(_ context.Context, d *hookonce.Delivery) error {
-			_ = dawdle()
+			dawdle()
+			defer dawdle()
 			_, err := effects.WriteString(d.ID + "\n")
-			return errors.Join(err, dawdle())
+			return err
 		}
 	case "die":
 		store = c.Store

@@ -102,8 +102,8 @@ func TestFiftyCopiesAcrossReplicas(t *testing.T) {
 	})
 }
 
-// requireOutage checks Luma's view of an outage, and of the retry after recover.
-func requireOutage(t *testing.T, store hookonce.Store, fail, recover func()) {
+// requireOutage checks Luma's view of an outage, and of the retry after mend.
+func requireOutage(t *testing.T, store hookonce.Store, fail, mend func()) {
 	var runs counter
 	handler := newReceiver(t, hookonce.Luma{}, store).Handle(&runs)
 	event := guest()
@@ -119,7 +119,7 @@ func requireOutage(t *testing.T, store hookonce.Store, fail, recover func()) {
 	}
 	assert.EqualValues(t, 1, runs.Load())
 
-	recover()
+	mend()
 	require.Eventually(t, func() bool { return serve(handler, event).Code == 204 }, 30*time.Second, 100*time.Millisecond)
 	assert.EqualValues(t, 2, runs.Load())
 }
