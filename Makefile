@@ -12,6 +12,7 @@ demo:
 # The last line names no package, so that go test shows what was skipped and why.
 test:
 	go test -race ./...
+	go test -run '^TestAllocations' .
 	cd examples/inbox && go test -race ./...
 	cd internal/integration && go test -race ./bench
 	cd internal/integration && go test -race -timeout 30m

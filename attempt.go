@@ -17,6 +17,9 @@ type attempt struct {
 	key, owner string // empty for a test delivery, which is never claimed
 	keep       time.Duration
 
+	// The deadlines of the store calls around the handler share this allocation.
+	claiming, settling deadline.Context
+
 	marked    atomic.Bool // CompleteClaim has marked the event done
 	duplicate atomic.Bool // CompleteClaim found that another attempt had
 	ended     atomic.Bool // the handler has returned

@@ -10,8 +10,6 @@ import (
 	"math"
 	"strconv"
 	"time"
-
-	"github.com/hookonce/hookonce/internal/deadline"
 )
 
 // Forever is the duration of a record that never expires.
@@ -96,7 +94,7 @@ func (rc *Receiver) dedupe(ctx context.Context, d *Delivery, h Handler, now, lim
 // four fifths of the provider's patience, so that a 503 still arrives in time.
 func (rc *Receiver) claim(ctx context.Context, a *attempt, now time.Time, firstSight bool) (Outcome, error) {
 	fifth := rc.rules.AnswerWithin / 5
-	bounded := new(deadline.Context).Init(ctx, now.Add(3*fifth))
+	bounded := a.claiming.Init(ctx, now.Add(3*fifth))
 	defer bounded.Cancel()
 
 	if d := a.delivery; rc.rules.UnsignedID && firstSight && !d.SignedAt.IsZero() {
@@ -146,7 +144,7 @@ func (rc *Receiver) messageKey(d *Delivery) string {
 
 // settle completes or releases the attempt's claim, even if ctx has ended.
 func (rc *Receiver) settle(ctx context.Context, a *attempt, succeeded bool, by time.Time) error {
-	bounded := new(deadline.Context).Init(context.WithoutCancel(ctx), by)
+	bounded := a.settling.Init(context.WithoutCancel(ctx), by)
 	defer bounded.Cancel()
 	if succeeded {
 		if err := rc.config.Store.Complete(bounded, a.key, a.keep); err != nil {

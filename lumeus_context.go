@@ -64,7 +64,7 @@ func parseLumeusContext(signed []byte) (signedContext, error) {
 	c := signedContext{
 		domain: m[0].Text(), eventID: m[3].Text(), network: m[5].Text(), bodyHash: m[7].Text(),
 		LumeusContext: &LumeusContext{
-			SubscriptionID: string(m[2].Text()), Lane: string(m[4].Text()),
+			SubscriptionID: string(m[2].Text()), Lane: knownLane(m[4].Text()),
 			Generation: string(m[6].Text()), ReplayJobID: string(m[8].Text()),
 		},
 	}
@@ -74,6 +74,16 @@ func parseLumeusContext(signed []byte) (signedContext, error) {
 		}
 	}
 	return c, nil
+}
+
+// knownLane returns "" for any other.
+func knownLane(name []byte) string {
+	for _, lane := range [...]string{"live", "replay", "test"} {
+		if lane == string(name) {
+			return lane
+		}
+	}
+	return ""
 }
 
 // mismatch says how the context fails to describe the request, or returns "".
@@ -94,7 +104,7 @@ func (c *signedContext) mismatch(r *Request, event *lumeusEvent) string {
 		return "the replay lane needs a replay_job_id"
 	case c.Lane == "test" && (!event.isTest() || r.Header(lumeusTestHeader) != "true"):
 		return "the test lane needs a test body and " + lumeusTestHeader + ": true"
-	case c.Lane != "live" && c.Lane != "replay" && c.Lane != "test":
+	case c.Lane == "":
 		return "lane is not live, replay or test"
 	}
 	return ""

@@ -29,7 +29,7 @@ var parts = []struct {
 }
 
 func main() {
-	b := &bench{out: os.Stdout, maxRequests: 4096}
+	b := &bench{out: os.Stdout, maxRequests: 512}
 	flag.IntVar(&b.rounds, "rounds", 9, "interleaved rounds for each figure")
 	flag.DurationVar(&b.roundTime, "round", 50*time.Millisecond, "least time of one side in one round")
 	only := flag.String("only", "", "parts to run, with commas between; empty for all")

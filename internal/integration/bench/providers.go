@@ -61,10 +61,11 @@ type request struct {
 	body   []byte
 }
 
-// requests returns different signed events, up to 16 MiB of them.
+// requests returns different signed events. They are few enough to stay in the
+// processor's cache, as a request does that a server has just read.
 func (b *bench) requests(p provider, size int, typeFirst bool, secret string) []request {
 	w := writer{rand.New(rand.NewPCG(1, uint64(size))), typeFirst}
-	requests := make([]request, min(b.maxRequests, 16<<20/max(size, 1)))
+	requests := make([]request, min(b.maxRequests, 4<<20/max(size, 1)))
 	for i := range requests {
 		var event hooktest.Event
 		if size == sampleSize {
