@@ -2,6 +2,7 @@ package hookonce
 
 import (
 	"context"
+	"encoding/binary"
 	"hash/maphash"
 	"maps"
 	"math"
@@ -15,7 +16,7 @@ const (
 )
 
 // NewMemoryStore returns a [Store] for one process, which remembers the last
-// million handled events in about 100 bytes each. It owns no goroutine, never
+// million handled events in under 150 bytes each. It owns no goroutine, never
 // drops a live claim and never refuses a new event.
 //
 // A restart forgets everything, a full store forgets its oldest event first, and
@@ -36,13 +37,13 @@ func NewMemoryStoreSize(records int) Store {
 		limit:   records,
 		claims:  map[digest]memoryClaim{},
 		sweepAt: minClaimsToSweep,
-		done:    map[digest]int32{},
+		laps:    [2]map[digest]int32{{}, {}},
 	}
 }
 
 // A digest stands for a key or an owner. With 128 bits under random seeds, a
 // record has a fixed size and no pointer for the garbage collector to follow.
-type digest [2]uint64
+type digest [16]byte
 
 type memoryClaim struct {
 	owner   digest
@@ -61,22 +62,28 @@ type memoryStore struct {
 
 	mu      sync.Mutex
 	claims  map[digest]memoryClaim
-	sweepAt int              // the number of claims at which expired ones are removed
-	done    map[digest]int32 // index into records
-	records []memoryRecord   // a ring, once it has reached limit
+	sweepAt int            // the number of claims at which expired ones are removed
+	records []memoryRecord // a ring, once it has reached limit
 	oldest  int
+	// laps index the records of this lap of the ring and of the one before. A single
+	// map would need deletes, whose tombstones double its size over time.
+	laps [2]map[digest]int32
 }
 
-func (m *memoryStore) digest(text string) digest {
-	return digest{maphash.String(m.seeds[0], text), maphash.String(m.seeds[1], text)}
+func (m *memoryStore) digest(text string) (d digest) {
+	binary.LittleEndian.PutUint64(d[:8], maphash.String(m.seeds[0], text))
+	binary.LittleEndian.PutUint64(d[8:], maphash.String(m.seeds[1], text))
+	return d
 }
 
 // after is now+d, stopping at Forever.
 func after(now, d time.Duration) time.Duration { return now + min(d, Forever-now) }
 
 func (m *memoryStore) liveRecord(key digest, now time.Duration) *memoryRecord {
-	if i, ok := m.done[key]; ok && now < m.records[i].expires {
-		return &m.records[i]
+	for _, lap := range m.laps {
+		if i, ok := lap[key]; ok && m.records[i].key == key && now < m.records[i].expires {
+			return &m.records[i]
+		}
 	}
 	return nil
 }
@@ -111,15 +118,15 @@ func (m *memoryStore) Complete(_ context.Context, key string, keep time.Duration
 		return nil
 	}
 	if len(m.records) < m.limit {
-		m.done[k] = int32(len(m.records))
+		m.laps[0][k] = int32(len(m.records))
 		m.records = append(m.records, record)
 		return nil
 	}
-	// A key that expired and was completed again has moved to a newer slot.
-	if evicted := m.records[m.oldest].key; m.done[evicted] == int32(m.oldest) {
-		delete(m.done, evicted)
+	if m.oldest == 0 {
+		m.laps[0], m.laps[1] = m.laps[1], m.laps[0]
+		clear(m.laps[0])
 	}
-	m.done[k], m.records[m.oldest] = int32(m.oldest), record
+	m.laps[0][k], m.records[m.oldest] = int32(m.oldest), record
 	m.oldest = (m.oldest + 1) % m.limit
 	return nil
 }

@@ -55,6 +55,7 @@ func TestMemoryStoreForgetsTheOldestAndNoLiveClaim(t *testing.T) {
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // sync.Pool lets go in two steps
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
@@ -78,6 +79,21 @@ func TestMemoryStoreStaysSmall(t *testing.T) {
 		}
 		runtime.KeepAlive(store)
 	})
+}
+
+func TestMemoryStoreIsFlatOnceFull(t *testing.T) {
+	const records = 6_000
+	empty, store := liveHeap(), hookonce.NewMemoryStoreSize(records)
+	heapAfter := func(laps int) int64 {
+		for i := range laps * records {
+			if err := store.Complete(t.Context(), strconv.Itoa(laps)+"/"+strconv.Itoa(i), hookonce.Forever); err != nil {
+				t.Fatal(err)
+			}
+		}
+		return liveHeap() - empty
+	}
+	assert.InEpsilon(t, heapAfter(3), heapAfter(100), 0.1)
+	runtime.KeepAlive(store)
 }
 
 func TestTenThousandReceiversAreCheap(t *testing.T) {
