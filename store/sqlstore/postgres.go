@@ -3,8 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-
-	"github.com/hookonce/hookonce"
 )
 
 // Postgres returns a store in a PostgreSQL database. It keeps
@@ -12,6 +10,14 @@ import (
 func Postgres(db *sql.DB) *Store {
 	return &Store{db: db, engine: postgres{db}, dialect: dialect{
 		name: "postgres",
+		// The insert would block behind an open CompleteTx, so it is skipped if one holds
+		// the key's lock. Claims share that lock: copies with one owner must all succeed.
+		claim: `
+			INSERT INTO hookonce_records AS r (key, expires_at, owner)
+			SELECT $1::text, ` + postgresAfter + `, $3::text WHERE pg_try_advisory_xact_lock_shared(` + postgresKeyLock + `)
+			ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
+			WHERE r.owner = excluded.owner OR r.expires_at <= statement_timestamp()`,
+		isDone: isDoneAt(`statement_timestamp()`),
 		complete: `
 			INSERT INTO hookonce_records AS r (key, expires_at) VALUES ($1, ` + postgresAfter + `) ` + postgresMarkDone + `
 			WHERE r.owner IS NOT NULL OR r.expires_at < coalesce(excluded.expires_at, 'infinity')`,
@@ -40,37 +46,11 @@ const (
 	postgresMarkDone = `ON CONFLICT (key) DO UPDATE SET owner = NULL, expires_at = excluded.expires_at`
 )
 
-// postgresClaim reads first, so a duplicate writes nothing and waits for nothing.
-// It then inserts, unless an open CompleteTx holds the key's lock: the insert would
-// block behind it. Claims share that lock, since copies with one owner must all
-// succeed. If the insert loses a race, no row comes back, and that means held.
-const postgresClaim = `
-	WITH taken AS (
-		SELECT owner IS NULL AS done FROM hookonce_records
-		WHERE key = $1 AND owner IS DISTINCT FROM $3 AND coalesce(expires_at > statement_timestamp(), true)
-	), claimed AS (
-		INSERT INTO hookonce_records AS r (key, owner, expires_at)
-		SELECT $1, $3, ` + postgresAfter + `
-		WHERE CASE WHEN EXISTS (SELECT FROM taken) THEN false ELSE pg_try_advisory_xact_lock_shared(` + postgresKeyLock + `) END
-		ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
-		WHERE r.owner = excluded.owner OR r.expires_at <= statement_timestamp()
-		RETURNING 1
-	)
-	SELECT EXISTS (SELECT FROM claimed), EXISTS (SELECT FROM taken WHERE done)`
-
 type postgres struct{ db *sql.DB }
 
-func (p postgres) claim(ctx context.Context, key, owner string, ttl sql.NullInt64) (hookonce.ClaimState, error) {
-	var acquired, done bool
-	switch err := p.db.QueryRowContext(ctx, postgresClaim, key, ttl, owner).Scan(&acquired, &done); {
-	case err != nil:
-		return 0, err
-	case acquired:
-		return hookonce.Acquired, nil
-	case done:
-		return hookonce.Done, nil
-	}
-	return hookonce.Held, nil
+func (p postgres) ask(ctx context.Context, query, key string) (yes bool, err error) {
+	err = p.db.QueryRowContext(ctx, query, key).Scan(&yes)
+	return yes, err
 }
 
 func (p postgres) exec(ctx context.Context, statement string, args ...any) (int64, error) {

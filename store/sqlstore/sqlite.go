@@ -7,8 +7,6 @@ import (
 	"math/rand/v2"
 	"strings"
 	"time"
-
-	"github.com/hookonce/hookonce"
 )
 
 // SQLite returns a store in a SQLite file, version 3.24 or later. The store's own
@@ -19,6 +17,8 @@ import (
 func SQLite(db *sql.DB) *Store {
 	return &Store{db: db, engine: &sqlite{db: db, turn: make(chan struct{}, 1), prepared: map[string]*sql.Stmt{}}, dialect: dialect{
 		name:       "sqlite",
+		claim:      sqliteClaim,
+		isDone:     isDoneAt(sqliteNow),
 		complete:   sqliteMarkDone + `excluded.expires_at IS NULL AND expires_at IS NOT NULL OR expires_at < excluded.expires_at`,
 		completeTx: sqliteMarkDone + `expires_at <= ` + sqliteNow,
 		sweep: `
@@ -43,8 +43,6 @@ const (
 		INSERT INTO hookonce_records (key, expires_at, owner) VALUES ($1, ` + sqliteNow + ` + $2, $3)
 		ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
 		WHERE owner = excluded.owner OR expires_at <= ` + sqliteNow
-
-	sqliteIsDone = `SELECT EXISTS (SELECT 1 FROM hookonce_records WHERE key = $1 AND owner IS NULL)`
 )
 
 type sqlite struct {
@@ -54,20 +52,9 @@ type sqlite struct {
 	prepared map[string]*sql.Stmt // guarded by turn; closed with db
 }
 
-func (s *sqlite) claim(ctx context.Context, key, owner string, ttl sql.NullInt64) (hookonce.ClaimState, error) {
-	rows, err := s.exec(ctx, sqliteClaim, key, ttl, owner)
-	if err != nil {
-		return 0, err
-	}
-	if rows > 0 {
-		return hookonce.Acquired, nil
-	}
-	var done bool
-	err = s.run(ctx, sqliteIsDone, func(stmt *sql.Stmt) error { return stmt.QueryRowContext(ctx, key).Scan(&done) })
-	if done {
-		return hookonce.Done, err
-	}
-	return hookonce.Held, err
+func (s *sqlite) ask(ctx context.Context, query, key string) (yes bool, err error) {
+	err = s.run(ctx, query, func(stmt *sql.Stmt) error { return stmt.QueryRowContext(ctx, key).Scan(&yes) })
+	return yes, err
 }
 
 func (s *sqlite) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {

@@ -33,6 +33,8 @@ var _ hookonce.Store = (*Store)(nil)
 // milliseconds, or NULL for ever.
 type dialect struct {
 	name           string
+	claim          string // $2 ttl, $3 owner; changes no row if the key is held or done
+	isDone         string
 	complete       string // $2 keep
 	completeTx     string // $2 keep; changes no row if a done record exists
 	sweep          string
@@ -42,13 +44,17 @@ type dialect struct {
 
 // engine is what differs between databases beyond the text of a statement.
 type engine interface {
-	claim(ctx context.Context, key, owner string, ttl sql.NullInt64) (hookonce.ClaimState, error)
+	ask(ctx context.Context, query, key string) (yes bool, err error)
 	exec(ctx context.Context, statement string, args ...any) (rows int64, err error)
 	// retry runs f, again if the database asks for that.
 	retry(ctx context.Context, f func() error) error
 }
 
 const release = `DELETE FROM hookonce_records WHERE key = $1 AND owner = $2`
+
+func isDoneAt(now string) string {
+	return `SELECT EXISTS (SELECT 1 FROM hookonce_records WHERE key = $1 AND owner IS NULL AND (expires_at IS NULL OR expires_at > ` + now + `))`
+}
 
 // A write adds at most one row, so a sweep can remove them faster than they come.
 const (
@@ -59,14 +65,22 @@ const (
 
 // Claim implements [hookonce.Store].
 func (s *Store) Claim(ctx context.Context, key, owner string, ttl time.Duration) (hookonce.ClaimState, error) {
-	state, err := s.engine.claim(ctx, key, owner, millis(ttl))
+	rows, err := s.engine.exec(ctx, s.dialect.claim, key, millis(ttl), owner)
 	if err != nil {
 		return 0, explain("claim", err)
 	}
-	if state == hookonce.Acquired {
+	if rows > 0 {
 		s.sweepWhenDue(ctx)
+		return hookonce.Acquired, nil
 	}
-	return state, nil
+	// A statement of its own sees what the winner of a race has committed.
+	switch done, err := s.engine.ask(ctx, s.dialect.isDone, key); {
+	case err != nil:
+		return 0, explain("claim", err)
+	case done:
+		return hookonce.Done, nil
+	}
+	return hookonce.Held, nil
 }
 
 // Complete implements [hookonce.Store].

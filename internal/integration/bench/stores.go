@@ -29,16 +29,17 @@ var durableKinds = []string{"postgres", "sqlite", "redis"}
 // open returns a new, empty store with the settings that the docs give.
 func open(kind string) (c *servers.Connection, stop func()) {
 	var source string
+	var remove func()
 	switch kind {
 	case "postgres":
 		s := must(servers.Postgres())
-		source, stop = servers.PostgresURL(s.Addr, "postgres"), s.Close
+		source, remove = servers.PostgresURL(s.Addr, "postgres"), s.Close
 	case "redis":
 		s := must(servers.Redis())
-		source, stop = s.Addr, s.Close
+		source, remove = s.Addr, s.Close
 	default:
 		dir := must(os.MkdirTemp("", "hookonce-bench"))
-		source, stop = "file:"+filepath.Join(dir, "bench.db")+servers.SQLiteSettings, func() { check(os.RemoveAll(dir)) }
+		source, remove = "file:"+filepath.Join(dir, "bench.db")+servers.SQLiteSettings, func() { check(os.RemoveAll(dir)) }
 	}
 	c = must(servers.Open(kind, source))
 	if c.SQL != nil {
@@ -46,7 +47,7 @@ func open(kind string) (c *servers.Connection, stop func()) {
 	}
 	return c, func() {
 		check(c.Close())
-		stop()
+		remove()
 	}
 }
 
@@ -169,7 +170,7 @@ func (b *bench) growth() {
 func (b *bench) memory() {
 	const size = 1_000_000
 	b.table("The memory store, at its default size", "Events so far", "Id", "Heap for each record")
-	for _, c := range []struct{ events, idBytes int }{{size, 20}, {size, 512}, {3 * size, 20}, {10 * size, 20}} {
+	for _, c := range []struct{ events, idBytes int }{{size, 20}, {size, 512}, {3 * size, 20}, {20 * size, 20}} {
 		before := liveHeap()
 		store := fullMemoryStore(size, c.events, c.idBytes)
 		b.row(fmt.Sprint(c.events/size, " million"), sizeName(c.idBytes), fmt.Sprint((liveHeap()-before)/size, " B"))
