@@ -122,6 +122,34 @@ func TestCompleteTxCommitsAndRollsBackWithTheEffect(t *testing.T) {
 	})
 }
 
+func TestAForgottenCommitIsNotAcknowledged(t *testing.T) {
+	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		rc := newReceiver(t, hookonce.Lumeo{}, c.Store)
+		assert.Equal(t, "handler_failed", serve(rc.Handle(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
+			assert.EqualError(t, effectOnce(c, func() error { return errors.New("no commit") })(ctx, d), "no commit")
+			return nil
+		})), payout()).Body.String())
+		assert.Equal(t, 204, serve(rc.Handle(effectOnce(c, nil)), payout()).Code)
+		assert.Equal(t, 1, count(t, c, "effects"))
+	})
+}
+
+func TestPostgresConformsAtStricterIsolation(t *testing.T) {
+	b := newBackend(t, "postgres")
+	execute(t, b.migrated(t), `ALTER DATABASE postgres SET default_transaction_isolation = serializable`)
+	require.NoError(t, storetest.Check(t.Context(), b.open(t).Store))
+}
+
+func TestADuplicateWritesNothingToPostgres(t *testing.T) {
+	c := newBackend(t, "postgres").migrated(t)
+	require.NoError(t, c.Store.Complete(t.Context(), "k", hookonce.Forever))
+	state, err := c.Store.Claim(t.Context(), "k", "o", time.Minute)
+	require.NoError(t, err)
+	assert.Equal(t, hookonce.Done, state)
+	assert.Equal(t, 1, count(t, c, "hookonce_records WHERE xmax = 0"), "a row lock would show in xmax")
+}
+
 // shortClaims lets every attempt overrun its claim.
 type shortClaims struct{ hookonce.Store }
 

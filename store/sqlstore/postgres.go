@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"errors"
 )
 
 // Postgres returns a store in a PostgreSQL database. It keeps
@@ -10,14 +11,16 @@ import (
 func Postgres(db *sql.DB) *Store {
 	return &Store{db: db, engine: postgres{db}, dialect: dialect{
 		name: "postgres",
-		// The insert would block behind an open CompleteTx, so it is skipped if one holds
-		// the key's lock. Claims share that lock: copies with one owner must all succeed.
+		// The insert is skipped for a done key, whose row it would lock and so write to,
+		// and while an open CompleteTx holds the key's lock, behind which it would block.
+		// Claims share that lock: copies with one owner must all succeed.
 		claim: `
 			INSERT INTO hookonce_records AS r (key, expires_at, owner)
-			SELECT $1::text, ` + postgresAfter + `, $3::text WHERE pg_try_advisory_xact_lock_shared(` + postgresKeyLock + `)
+			SELECT $1::text, ` + postgresAfter + `, $3::text
+			WHERE NOT ` + isDoneAt(`statement_timestamp()`) + ` AND pg_try_advisory_xact_lock_shared(` + postgresKeyLock + `)
 			ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
 			WHERE r.owner = excluded.owner OR r.expires_at <= statement_timestamp()`,
-		isDone: isDoneAt(`statement_timestamp()`),
+		isDone: `SELECT ` + isDoneAt(`statement_timestamp()`),
 		complete: `
 			INSERT INTO hookonce_records AS r (key, expires_at) VALUES ($1, ` + postgresAfter + `) ` + postgresMarkDone + `
 			WHERE r.owner IS NOT NULL OR r.expires_at < coalesce(excluded.expires_at, 'infinity')`,
@@ -49,12 +52,35 @@ const (
 type postgres struct{ db *sql.DB }
 
 func (p postgres) ask(ctx context.Context, query, key string) (yes bool, err error) {
-	err = p.db.QueryRowContext(ctx, query, key).Scan(&yes)
+	err = p.retry(ctx, func() error { return p.db.QueryRowContext(ctx, query, key).Scan(&yes) })
 	return yes, err
 }
 
-func (p postgres) exec(ctx context.Context, statement string, args ...any) (int64, error) {
-	return rowsAffected(p.db.ExecContext(ctx, statement, args...))
+func (p postgres) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
+	err = p.retry(ctx, func() error {
+		rows, err = rowsAffected(p.db.ExecContext(ctx, statement, args...))
+		return err
+	})
+	return rows, err
 }
 
-func (postgres) retry(_ context.Context, f func() error) error { return f() }
+// retry matters where the database's default isolation is above read committed.
+func (postgres) retry(ctx context.Context, f func() error) error {
+	const serializationFailure = "40001"
+	for {
+		if err := f(); sqlState(err) != serializationFailure || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// sqlState returns the code of a PostgreSQL driver's error, or "".
+func sqlState(err error) string {
+	if e, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err); ok {
+		return e.SQLState()
+	}
+	return ""
+}

@@ -18,7 +18,7 @@ func SQLite(db *sql.DB) *Store {
 	return &Store{db: db, engine: &sqlite{db: db, turn: make(chan struct{}, 1), prepared: map[string]*sql.Stmt{}}, dialect: dialect{
 		name:       "sqlite",
 		claim:      sqliteClaim,
-		isDone:     isDoneAt(sqliteNow),
+		isDone:     `SELECT ` + isDoneAt(sqliteNow),
 		complete:   sqliteMarkDone + `excluded.expires_at IS NULL AND expires_at IS NOT NULL OR expires_at < excluded.expires_at`,
 		completeTx: sqliteMarkDone + `expires_at <= ` + sqliteNow,
 		sweep: `

@@ -8,7 +8,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -53,7 +52,7 @@ type engine interface {
 const release = `DELETE FROM hookonce_records WHERE key = $1 AND owner = $2`
 
 func isDoneAt(now string) string {
-	return `SELECT EXISTS (SELECT 1 FROM hookonce_records WHERE key = $1 AND owner IS NULL AND (expires_at IS NULL OR expires_at > ` + now + `))`
+	return `EXISTS (SELECT 1 FROM hookonce_records WHERE key = $1 AND owner IS NULL AND (expires_at IS NULL OR expires_at > ` + now + `))`
 }
 
 // A write adds at most one row, so a sweep can remove them faster than they come.
@@ -125,9 +124,8 @@ func explain(call string, err error) error {
 	if err == nil {
 		return nil
 	}
-	var postgres interface{ SQLState() string }
 	const undefinedTable = "42P01"
-	if errors.As(err, &postgres) && postgres.SQLState() == undefinedTable || strings.Contains(err.Error(), "no such table") {
+	if sqlState(err) == undefinedTable || strings.Contains(err.Error(), "no such table") {
 		return fmt.Errorf("sqlstore: %s: the table is missing: call Migrate first: %w", call, err)
 	}
 	return fmt.Errorf("sqlstore: %s: %w", call, err)

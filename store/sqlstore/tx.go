@@ -11,7 +11,8 @@ import (
 
 // CompleteTx marks the handler's event done inside tx, so that the mark and the
 // handler's writes commit or roll back together. ctx is the handler's context,
-// or one made from it. Call it once, commit, and return the first error.
+// or one made from it. Call it once, commit, and return the first error. A handler
+// that returns nil without that commit counts as failed.
 //
 // If another attempt has completed the event, it rolls tx back and returns
 // [hookonce.ErrDuplicate], and the receiver answers 204. Outside a claimed delivery
