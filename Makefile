@@ -2,6 +2,8 @@ MODULES := . examples/inbox internal/integration
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CURDIR)/.bin/golangci-lint-$(GOLANGCI_VERSION)
 API := .ci/api.export
+# The record is tied to one Go version: 1.27 gives json.RawMessage another name.
+APIDIFF := GOTOOLCHAIN=go1.26.8 go tool apidiff
 FUZZTIME := 30s
 
 .PHONY: demo test lint api-check api bench fuzz crash
@@ -27,11 +29,11 @@ $(GOLANGCI):
 
 # apidiff exits with 0 whatever it finds, so its output decides.
 api-check:
-	@breaks=$$(go tool apidiff -m -incompatible $(API) $$(go list -m)) || exit 1; \
+	@breaks=$$($(APIDIFF) -m -incompatible $(API) $$(go list -m)) || exit 1; \
 	test -z "$$breaks" || { echo "$$breaks"; echo "The API broke. If users gain by it, put the upgrade step in CHANGELOG.md and run 'make api'."; exit 1; }
 
 api:
-	GOFLAGS=-trimpath go tool apidiff -m -w $(API) $$(go list -m)
+	GOFLAGS=-trimpath $(APIDIFF) -m -w $(API) $$(go list -m)
 
 # For a part of it: make bench ONLY=verify,middleware
 bench:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -51,13 +52,26 @@ func (a *attempt) run(parent context.Context, h Handler, timeout time.Duration, 
 	if err == nil {
 		return OutcomeHandled, nil
 	}
-	switch first, _ := errors.AsType[*codedError](err); first {
-	case ErrNoHandler:
+	if onlyNoHandler(err) {
 		return OutcomeNoHandler, err
-	case ErrDecodeFailed:
+	}
+	if Code(err) == Code(ErrDecodeFailed) {
 		return OutcomeFailed, err
 	}
 	return OutcomeFailed, fmt.Errorf("%w: %w", ErrHandlerFailed, err)
+}
+
+// onlyNoHandler reports whether err has no cause but ErrNoHandler. That can be
+// acknowledged, so a real failure that is joined to it must not pass.
+func onlyNoHandler(err error) bool {
+	switch wrapper := err.(type) { //nolint:errorlint // this is the walk that errors.As would do
+	case interface{ Unwrap() error }:
+		return onlyNoHandler(wrapper.Unwrap())
+	case interface{ Unwrap() []error }:
+		causes := wrapper.Unwrap()
+		return len(causes) > 0 && !slices.ContainsFunc(causes, func(cause error) bool { return !onlyNoHandler(cause) })
+	}
+	return errors.Is(err, ErrNoHandler)
 }
 
 // FromContext returns the delivery in a context that a [Receiver] gave to a handler.
@@ -75,6 +89,8 @@ func FromContext(ctx context.Context) (*Delivery, bool) {
 // return false if a done record exists. Then CompleteClaim returns [ErrDuplicate],
 // the transaction must roll back, and the receiver answers 204 whatever the
 // handler returns. Outside a claimed delivery it returns [ErrNotClaimed].
+//
+// A handler that succeeds although its mark did not commit counts as failed.
 func CompleteClaim(ctx context.Context, mark func(key string, keep time.Duration) (marked bool, err error)) error {
 	a, ok := ctx.Value(attemptKey{}).(*attempt)
 	if !ok || a.key == "" || a.ended.Load() {

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -39,25 +38,21 @@ func (s ClaimState) String() string {
 // byte for byte. Durations are positive, and may be [Forever].
 // Package storetest checks an implementation.
 type Store interface {
-	// Claim returns Acquired if key is free, has expired or is already this
-	// owner's (ttl starts again), Held if another owner has it, and Done if it
-	// was completed.
+	// Claim gives key to owner for ttl from now, and returns Acquired, unless a
+	// record that has not expired is in the way: Held for another owner's claim,
+	// Done for a completed key. An owner may claim its own key again.
 	Claim(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error)
 
-	// Complete marks key done for keep, whoever holds it: the work has happened.
+	// Complete records key as done for keep, no matter who has claimed it.
 	// It is idempotent, and never shortens the life of a done record.
 	Complete(ctx context.Context, key string, keep time.Duration) error
 
-	// Release frees key only if owner still holds it and it is not done.
+	// Release removes owner's claim on key. It leaves any other record alone.
 	Release(ctx context.Context, key, owner string) error
 }
 
-const (
-	// settleTimeout bounds Complete and Release.
-	settleTimeout = 3 * time.Second
-	// tieMargin covers replicas whose clocks disagree about a signature's age.
-	tieMargin = 5 * time.Minute
-)
+// tieMargin covers replicas whose clocks disagree about a signature's age.
+const tieMargin = 5 * time.Minute
 
 func (rc *Receiver) claimTTL() time.Duration { return rc.config.Timeout + claimMargin }
 
@@ -83,10 +78,7 @@ func (rc *Receiver) dedupe(ctx context.Context, d *Delivery, h Handler, now, lim
 		return outcome, err
 	}
 	// Deferred, so that a panic frees the event too.
-	defer func() {
-		succeeded := outcome == OutcomeHandled || outcome == OutcomeDuplicate
-		err = alongWith(err, rc.settle(ctx, a, succeeded, time.Now().Add(settleTimeout)))
-	}()
+	defer func() { outcome, err = rc.settle(ctx, a, rc.settleBy(now), outcome, err) }()
 	return a.run(ctx, h, rc.config.Timeout, limit)
 }
 
@@ -103,7 +95,7 @@ func (rc *Receiver) claim(ctx context.Context, a *attempt, now time.Time, firstS
 		case err != nil:
 			return OutcomeStoreUnavailable, err
 		case state != Acquired:
-			// A real twin (same bytes, same second) looks the same, so this is never a 2xx.
+			// No 2xx, because this may be a second real event with equal bytes and time.
 			return OutcomeRejected, fmt.Errorf("%w: this signed message came before with another event id", ErrSignatureReused)
 		}
 	}
@@ -111,8 +103,7 @@ func (rc *Receiver) claim(ctx context.Context, a *attempt, now time.Time, firstS
 	switch state, err := rc.claimKey(bounded, a.key, a.owner, rc.claimTTL()); {
 	case err != nil:
 		// The claim may have been made, and only its answer lost.
-		_ = rc.settle(ctx, a, false, now.Add(4*fifth))
-		return OutcomeStoreUnavailable, err
+		return rc.settle(ctx, a, now.Add(4*fifth), OutcomeStoreUnavailable, err)
 	case state == Done:
 		return OutcomeDuplicate, nil
 	case state == Held:
@@ -140,26 +131,4 @@ func (rc *Receiver) messageKey(d *Delivery) string {
 	key := append(append(make([]byte, 0, 160), rc.keyPrefix...), '#')
 	key = append(strconv.AppendInt(key, d.SignedAt.Unix(), 10), '.')
 	return string(hex.AppendEncode(key, sum[:16]))
-}
-
-// settle completes or releases the attempt's claim, even if ctx has ended.
-func (rc *Receiver) settle(ctx context.Context, a *attempt, succeeded bool, by time.Time) error {
-	bounded := a.settling.Init(context.WithoutCancel(ctx), by)
-	defer bounded.Cancel()
-	if succeeded {
-		if err := rc.config.Store.Complete(bounded, a.key, a.keep); err != nil {
-			return fmt.Errorf("%w: the event was handled but not recorded, so a duplicate could run: %w", ErrStoreUnavailable, err)
-		}
-	} else if err := rc.config.Store.Release(bounded, a.key, a.owner); err != nil {
-		return fmt.Errorf("%w: the claim stays until it expires: %w", ErrStoreUnavailable, err)
-	}
-	return nil
-}
-
-// alongWith is errors.Join on one line, for the log.
-func alongWith(first, second error) error {
-	if first == nil || second == nil {
-		return errors.Join(first, second)
-	}
-	return fmt.Errorf("%w; %w", first, second)
 }

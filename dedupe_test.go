@@ -219,6 +219,29 @@ func TestAFailedCompleteIsStill2xx(t *testing.T) {
 	assert.Regexp(t, "level=ERROR.*disk full", rc.log.String())
 }
 
+func TestASlowCompleteIsAwaitedUnlessThatCostsTheAnswer(t *testing.T) {
+	for _, c := range []struct {
+		p               provider
+		handler, answer time.Duration
+	}{
+		{lumaProvider, 0, 4 * time.Second},
+		{lumeoProvider, 0, 8 * time.Second},
+		{lumeoProvider, 6 * time.Second, 9 * time.Second},
+		{lumaProvider, 6 * time.Second, 16 * time.Second}, // Luma has gone, and will retry
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			rc := newRig(t, c.p.scheme, withHook(func(ctx context.Context, call, _ string) error {
+				if call == "complete" {
+					<-ctx.Done()
+				}
+				return ctx.Err()
+			}))
+			assert.Equal(t, 204, deliver(rc.Handle(onDelivery(func(*hookonce.Delivery) { time.Sleep(c.handler) })), c.p.event()))
+			assert.Equal(t, c.answer, rc.last().Duration)
+		})
+	}
+}
+
 // These spellings are format version 1: stored records depend on them.
 func TestKeySpelling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -320,6 +343,16 @@ func TestCompleteClaim(t *testing.T) {
 			return hookonce.CompleteClaim(ctx, marks(false))
 		})), lumeoProvider.event()))
 		require.ErrorContains(t, rc.last().Err, "already marked")
+	})
+	t.Run("success without the commit is a failure", func(t *testing.T) {
+		rc := newRig(t, hookonce.Lumeo{})
+		requireAnswer(t, serve(rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			assert.NoError(t, hookonce.CompleteClaim(r.Context(), marks(true)))
+			w.WriteHeader(http.StatusOK)
+		})), lumeoProvider.event().Request("/")), 500, "handler_failed")
+		require.ErrorContains(t, rc.last().Err, "commit before returning")
+		deliver(rc.Handle(new(counter)), lumeoProvider.event())
+		assert.Equal(t, hookonce.OutcomeHandled, rc.last().Outcome)
 	})
 	t.Run("outside a running claim", func(t *testing.T) {
 		require.ErrorIs(t, hookonce.CompleteClaim(t.Context(), marks(true)), hookonce.ErrNotClaimed)

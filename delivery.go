@@ -44,14 +44,13 @@ type Delivery struct {
 }
 
 // FormatVersion numbers the JSON form of a [Delivery]. This release writes 1.
-// The check lives on this type because [Event], and any struct of yours that
-// embeds a Delivery, would inherit JSON methods from Delivery and lose its own fields.
 type FormatVersion int
 
 const formatVersion FormatVersion = 1
 
 // UnmarshalJSON refuses a delivery that a later release wrote in a newer format.
 func (v *FormatVersion) UnmarshalJSON(text []byte) error {
+	// Not a method of Delivery: a struct that embeds one would inherit it, and lose its own fields.
 	n, err := strconv.Atoi(string(text))
 	if err != nil || n < 0 || FormatVersion(n) > formatVersion {
 		return fmt.Errorf("hookonce: the delivery has format version %.20s, and this release reads up to %d: upgrade hookonce", text, formatVersion)

@@ -4,15 +4,16 @@
 //
 // A [Receiver] serves one endpoint. It reads the body, checks the signature by the
 // provider's [Scheme], claims the event in a [Store], runs your code, and marks
-// the event done only if that succeeded. A failure at any point leaves the event
-// open for the provider's retry.
+// the event done only if that succeeded. Otherwise the provider's retry runs it
+// again. Only tests, and Luma and Lumeus types that you have no handler for, are
+// acknowledged without being handled.
 //
 // Your code is a [Router] of typed handlers, given to [Receiver.Handle], or any
 // http.Handler, given to [Receiver.Wrap]. The topics and payload types are in
 // event/lumeo, event/luma and event/lumeus.
 //
-// A handler can run again after a crash. Its writes to your own database happen
-// exactly once if it calls CompleteTx from package store/sqlstore.
+// A crash can make a handler run twice. CompleteTx, in package store/sqlstore,
+// lets only one of those runs commit to your database.
 //
 // To answer first and work later, put the [Delivery] on a job queue, and let the
 // worker give it to [Router.HandleDelivery] or [Receiver.Process].

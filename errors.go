@@ -35,9 +35,9 @@ var (
 
 // Errors that calls return and that are never an HTTP answer.
 var (
-	// ErrDuplicate is from [CompleteClaim]: another attempt has handled the event.
+	// ErrDuplicate is from CompleteTx and [CompleteClaim]: another attempt has handled the event.
 	ErrDuplicate = coded("duplicate", http.StatusInternalServerError)
-	// ErrNotClaimed is from [CompleteClaim]: its context is not that of a running, claimed delivery.
+	// ErrNotClaimed is from them too: the context is not that of a running, claimed delivery.
 	ErrNotClaimed = coded("not_claimed", http.StatusInternalServerError)
 	// ErrSameReceiver is from [Receiver.Process]: the delivery came in under this receiver's name.
 	ErrSameReceiver = coded("same_receiver", http.StatusInternalServerError)

@@ -14,7 +14,7 @@ import (
 type Lumeo struct{}
 
 // Rules implements [Scheme]. An event without a handler fails: a forgotten
-// payout must show, and nine hours of retries leave time to deploy one.
+// payout must show, and one deployed within nine hours gets a retry.
 func (Lumeo) Rules() (Rules, error) {
 	return Rules{
 		Provider:     "lumeo",

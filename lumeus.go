@@ -38,7 +38,7 @@ type Lumeus struct {
 
 // Rules implements [Scheme]. An event without a handler is acknowledged, since a
 // failure would hold up every later event for four minutes. Mainnet events are
-// remembered for ever, because gaps are filled from a history that has no end.
+// remembered for ever, because a gap may be filled from any time in the past.
 func (s Lumeus) Rules() (Rules, error) {
 	rules := Rules{
 		Provider:     "lumeus",

@@ -15,8 +15,9 @@ import (
 // answers 2xx only if h has succeeded for the event, now or earlier, if the
 // delivery is a test, or if the type has no handler and [Rules.AckUnhandled] is set.
 //
-// h's context keeps the request's values and deadline, ignores a hang-up, and
-// ends at [Config.Timeout]. A panic in h frees the event and goes on to the server.
+// h's context has the request's values and deadline, and lasts up to [Config.Timeout]
+// even if the sender hangs up. A panic in h frees the event and goes on to the
+// server, whose recovery must not answer 2xx.
 //
 // Handle panics if h is nil, or a [Router] whose topics are all another provider's.
 func (rc *Receiver) Handle(h Handler) http.Handler {
@@ -32,6 +33,13 @@ func (rc *Receiver) Handle(h Handler) http.Handler {
 func (rc *Receiver) serve(w http.ResponseWriter, r *http.Request, h Handler) {
 	res := rc.newResult()
 	defer rc.report(r.Context(), &res, time.Now())
+	defer func() {
+		// gin's recovery sets no status for a panic that looks like a lost connection,
+		// and gin then sends 200. Its writer only notes this one, so recovery can change it.
+		if _, isGin := w.(interface{ WriteHeaderNow() }); isGin && res.Outcome == OutcomePanicked {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	}()
 
 	if d, now, err := rc.admit(w, r); err != nil {
 		res.Outcome, res.Err = OutcomeRejected, err
@@ -42,7 +50,7 @@ func (rc *Receiver) serve(w http.ResponseWriter, r *http.Request, h Handler) {
 		res.Delivery = d
 		res.Outcome, res.Err = rc.dedupe(context.WithoutCancel(r.Context()), d, h, now, limit)
 	}
-	if wrapped, ok := h.(*wrappedCall); ok && wrapped.answered && res.Outcome != OutcomeDuplicate {
+	if wrapped, ok := h.(*wrappedCall); ok && wrapped.answerFits(res.Outcome) {
 		res.Status = wrapped.response.send()
 		return
 	}

@@ -11,8 +11,8 @@ import (
 // Payload is optional for a type that events are decoded into. The types under
 // event/ implement it, and so does a struct that embeds one.
 //
-// A Payload may also refuse a meaningless event, with a method that is called
-// after decoding:
+// With or without it, a type may refuse a meaningless event, with a method that
+// is called after decoding:
 //
 //	CheckPayload(eventType string) error
 type Payload interface {
@@ -78,17 +78,15 @@ func decodeAs[T any](d *Delivery, unmarshal func([]byte, any) error) (Event[T], 
 
 // check applies the Payload methods of what the pointer v leads to.
 func (d *Delivery) check(v any) error {
-	p, ok := v.(Payload)
-	if !ok {
-		if inner := reflect.ValueOf(v).Elem(); inner.Kind() == reflect.Pointer && !inner.IsNil() {
-			return d.check(inner.Interface())
+	if inner := reflect.ValueOf(v).Elem(); inner.Kind() == reflect.Pointer && !inner.IsNil() {
+		return d.check(inner.Interface())
+	}
+	if p, ok := v.(Payload); ok {
+		if err := d.checkProvider(p.WebhookProvider()); err != nil {
+			return err
 		}
-		return nil
 	}
-	if err := d.checkProvider(p.WebhookProvider()); err != nil {
-		return err
-	}
-	if checked, ok := p.(checkedPayload); ok {
+	if checked, ok := v.(checkedPayload); ok {
 		if err := checked.CheckPayload(d.Type); err != nil {
 			return decodeError(d, err)
 		}
@@ -109,10 +107,29 @@ func providerOf[T any]() string {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if p, ok := reflect.New(t).Interface().(Payload); ok {
+	if p, ok := newWithEmbedded(t, map[reflect.Type]bool{}).Interface().(Payload); ok {
 		return p.WebhookProvider()
 	}
 	return ""
+}
+
+// newWithEmbedded is reflect.New with embedded pointers set, so that promoted methods can be called.
+func newWithEmbedded(t reflect.Type, seen map[reflect.Type]bool) reflect.Value {
+	v := reflect.New(t)
+	if t.Kind() != reflect.Struct || seen[t] {
+		return v
+	}
+	seen[t] = true
+	for field, value := range v.Elem().Fields() {
+		switch {
+		case !field.Anonymous || !value.CanSet():
+		case value.Kind() == reflect.Pointer:
+			value.Set(newWithEmbedded(field.Type.Elem(), seen))
+		default:
+			value.Set(newWithEmbedded(field.Type, seen).Elem())
+		}
+	}
+	return v
 }
 
 func decodeError(d *Delivery, cause error) error {

@@ -13,7 +13,7 @@ import (
 
 // Config sets up a [Receiver].
 type Config struct {
-	// Name is required and permanent: it names the record of handled events.
+	// Name is required, and must never change: every stored key starts with it.
 	// Replicas share it, and every other endpoint or worker has its own.
 	// It is trimmed, and may have up to 200 bytes.
 	Name string
@@ -21,7 +21,7 @@ type Config struct {
 	Scheme Scheme
 	// Secrets is required, and read as by [NewVerifier].
 	Secrets []string
-	// Store is required: memory is a choice, never a silent default.
+	// Store is required. [NewMemoryStore] needs no database, but forgets.
 	Store Store
 
 	// Logger gets one record for each request, with success at debug level, and
@@ -94,6 +94,8 @@ func (c *Config) validate(rules *Rules) error {
 		return errors.New("Config.Store is required: use a durable store, or NewMemoryStore()")
 	case c.Timeout < 0 || c.MaxBodyBytes < 0 || c.Retention < 0:
 		return errors.New("Config.Timeout, MaxBodyBytes and Retention must not be negative")
+	case c.Timeout < time.Millisecond:
+		return fmt.Errorf("Config.Timeout is only %v: multiply by a unit, such as time.Second", c.Timeout)
 	case c.Timeout >= cmp.Or(retries, Forever)-claimMargin:
 		return fmt.Errorf("Config.Timeout %v is too long: after a crash the claim would outlast %s's retries (%v), and the event would be lost",
 			c.Timeout, rules.Provider, retries)
@@ -117,7 +119,8 @@ func (rc *Receiver) Rotate(secret string, grace time.Duration) error {
 // [Lumeus.UnverifiedDelivery]. It trusts d, and leaves it unchanged.
 //
 // The error is nil exactly when [Receiver.Handle] would answer 2xx; otherwise try
-// again later. The handler's context ends with ctx, or at [Config.Timeout].
+// again later, unless the outcome is [OutcomeRejected], which will not change.
+// The handler's context ends with ctx, or at [Config.Timeout].
 //
 // A worker needs a Name of its own: under the name that took d in, the event is
 // already done. That is an [ErrSameReceiver], not a duplicate.
@@ -151,7 +154,7 @@ func (rc *Receiver) checkSource(d *Delivery, h Handler) error {
 			ErrUnexpectedSource, d.Provider, d.Network, rc.rules.Provider, rc.rules.Network)
 	}
 	if d.Receiver == rc.config.Name {
-		return fmt.Errorf("%w: %q took this delivery in and has marked it done: give the worker's receiver another Name",
+		return fmt.Errorf("%w: %q took this delivery in: give a worker's receiver another Name, or to try a failed delivery again, clear its Receiver",
 			ErrSameReceiver, d.Receiver)
 	}
 	return rc.checkRouter(h)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -32,6 +33,7 @@ func TestBadConfig(t *testing.T) {
 		"no secret":                      func(c *hookonce.Config) { c.Secrets = nil },
 		"Store is required":              func(c *hookonce.Config) { c.Store = nil },
 		"must not be negative":           func(c *hookonce.Config) { c.MaxBodyBytes = -1 },
+		"Timeout is only 30ns":           func(c *hookonce.Config) { c.Timeout = 30 },
 		"outlast luma's retries (7m0s)":  func(c *hookonce.Config) { c.Timeout = 410 * time.Second },
 		"outlast lumeus's retries":       func(c *hookonce.Config) { c.Scheme, c.Timeout = testnet, hookonce.Forever },
 		"Retention 29m0s is too short":   func(c *hookonce.Config) { c.Retention = 29 * time.Minute },
@@ -75,6 +77,19 @@ func TestProcessForAWorker(t *testing.T) {
 		requireOutcome(t, hookonce.OutcomeDuplicate, nil)(worker.Process(t.Context(), queued, &runs))
 		assert.EqualValues(t, 1, runs.Load())
 		assert.Equal(t, "test", worker.last().Delivery.Receiver)
+	})
+}
+
+func TestAFailedDeliveryCanBeTriedAgainByHand(t *testing.T) {
+	eachProvider(t, func(t *testing.T, p provider) {
+		rc, event := newRig(t, p.scheme), p.event()
+		require.Equal(t, 500, deliver(rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) })), event))
+		d := rc.last().Delivery
+		d.Receiver = ""
+		var runs counter
+		requireOutcome(t, hookonce.OutcomeHandled, nil)(rc.Process(t.Context(), d, &runs))
+		assert.Equal(t, 204, deliver(rc.Handle(&runs), event))
+		assert.EqualValues(t, 1, runs.Load())
 	})
 }
 

@@ -41,7 +41,7 @@ func (r Request) Authenticate(prefix string, signedAt time.Time, macs ...[]byte)
 }
 
 var (
-	errNoMatch   = fmt.Errorf("%w: no secret matches: it is another endpoint's, or the body changed on the way", ErrInvalidSignature)
+	errNoMatch   = fmt.Errorf("%w: no secret matches: it is mistyped or another endpoint's, or the body changed on the way", ErrInvalidSignature)
 	errEmptyBody = fmt.Errorf("%w: no secret matches, and the body is empty: an earlier layer may have read it", ErrInvalidSignature)
 )
 

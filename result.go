@@ -34,8 +34,8 @@ type Result struct {
 	Outcome Outcome
 	// Status is the HTTP answer. It is 0 after a panic and from Process.
 	Status int
-	// Err is the cause of a failure, and has a [Code]. With [OutcomeHandled] it
-	// says that the store could not record the success.
+	// Err is the cause of a failure, and has a [Code]. An acknowledged event can
+	// have one too: no handler, or a store that failed after the handler's success.
 	Err error
 	// Delivery is nil if the request failed verification.
 	Delivery *Delivery

@@ -7,7 +7,8 @@ import (
 )
 
 // A Handler does the work for one delivery. It returns nil only when the work is
-// done or safely queued; any error leaves the event open for a retry.
+// done or safely queued. An error leaves the event open, and asks for a retry
+// unless it is [ErrNoHandler] and [Rules.AckUnhandled] is set.
 type Handler interface {
 	HandleDelivery(context.Context, *Delivery) error
 }
@@ -103,19 +104,26 @@ func (r *Router) Fallback(f HandlerFunc) {
 
 // HandleDelivery decodes d and calls its handler, with no dedupe. It returns
 // [ErrNoHandler] if there is none, and [ErrDecodeFailed] if the payload does not
-// fit the topic's type or the topic is another provider's.
+// fit the topic's type, or the topic is another provider's or in the wrong letter case.
 func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 	found, ok := r.routes[d.Type]
 	if !ok {
 		found, ok = r.routes[wildcardFor(d.Type)]
 	}
-	switch {
-	case ok:
+	if ok {
 		if err := d.checkProvider(found.provider); err != nil {
 			return err
 		}
 		return found.handle(ctx, d)
-	case r.fallback != nil:
+	}
+	// A mistyped topic must not get its events acknowledged. Types with a kind are
+	// exempt: a contract could choose its name so as to fail.
+	for topic := range r.routes {
+		if strings.EqualFold(topic, d.Type) && !strings.Contains(topic, ":") {
+			return decodeError(d, fmt.Errorf("the topic is spelled %q, and letter case matters", topic))
+		}
+	}
+	if r.fallback != nil {
 		return r.fallback(ctx, d)
 	}
 	return fmt.Errorf("%w: nothing is registered for %q", ErrNoHandler, d.Type)

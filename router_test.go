@@ -3,6 +3,8 @@ package hookonce_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/netip"
 	"testing"
 	"time"
@@ -61,6 +63,42 @@ func TestFallback(t *testing.T) {
 		w := serve(newRig(t, hookonce.Lumeo{}).Handle(events), lumeoProvider.event().Request("/"))
 		requireAnswer(t, w, status, hookonce.Code(answer))
 	}
+}
+
+func TestAFailureJoinedToNoHandlerIsNotAcknowledged(t *testing.T) {
+	down, none := errors.New("down"), fmt.Errorf("mail: %w", hookonce.ErrNoHandler)
+	for answer, status := range map[error]int{errors.Join(none, none): 204, errors.Join(none, down): 500, fmt.Errorf("%w: %w", down, none): 500} {
+		h := hookonce.HandlerFunc(func(context.Context, *hookonce.Delivery) error { return answer })
+		assert.Equal(t, status, deliver(newRig(t, hookonce.Luma{}).Handle(h), lumaProvider.event()), answer)
+	}
+}
+
+func TestATopicInTheWrongCaseIsNotAcknowledged(t *testing.T) {
+	var calls []string
+	events := hookonce.NewRouter()
+	hookonce.On(events, "Transfer", notes[lumeus.TokenTransfer](&calls, "transfer"))
+	hookonce.On(events, lumeus.Contract("swap"), notes[lumeus.ContractEvent](&calls, "swap"))
+	rc := newRig(t, testnet)
+	requireAnswer(t, serve(rc.Handle(events), lumeusProvider.event().Request("/")), 500, "decode_failed")
+	require.ErrorContains(t, rc.last().Err, `spelled "Transfer"`)
+	assert.Equal(t, 204, deliver(rc.Handle(events), sample(testnet, lumeus.Contract("Swap"))))
+	assert.Empty(t, calls)
+}
+
+type fussy struct{}
+
+func (fussy) CheckPayload(string) error { return errors.New("never good enough") }
+
+func TestPayloadMethodsOfAUsersType(t *testing.T) {
+	require.ErrorContains(t, lumeoProvider.event().Delivery().Decode(new(fussy)), "never good enough")
+
+	var calls []string
+	events := hookonce.NewRouter()
+	hookonce.On(events, "transfer", notes[struct{ *lumeus.TokenTransfer }](&calls, "transfer"))
+	require.NoError(t, events.HandleDelivery(t.Context(), lumeusProvider.event().Delivery()))
+	assert.Equal(t, []string{"transfer"}, calls)
+	requireOutcome(t, hookonce.OutcomeRejected, hookonce.ErrUnexpectedSource)(
+		newRig(t, hookonce.Luma{}).Process(t.Context(), lumaProvider.event().Delivery(), events))
 }
 
 func TestMistakesInRoutingAreLoud(t *testing.T) {

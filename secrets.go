@@ -33,7 +33,9 @@ func parseSecrets(scheme Scheme, texts []string) ([]secret, error) {
 		if len(key) == 0 {
 			return nil, fmt.Errorf("hookonce: the secret at index %d gives an empty key", i)
 		}
-		secrets = append(secrets, secret{key: mac.NewKey(key), print: sha256.Sum256(key), index: i})
+		// The bare hash of a long key would sign as that key does.
+		fingerprint := sha256.Sum256(append([]byte("fingerprint:"), key...))
+		secrets = append(secrets, secret{key: mac.NewKey(key), print: fingerprint, index: i})
 	}
 	if len(secrets) == 0 {
 		return nil, errors.New("hookonce: no secret: give at least one that is not empty")
@@ -52,8 +54,8 @@ func (v *Verifier) SetSecrets(secrets ...string) error {
 	return nil
 }
 
-// Rotate adds a secret and lets the earlier ones lapse within grace, never later
-// than they would have. The new secret gets index 0 and the others follow it.
+// Rotate adds a secret and ends the earlier ones after grace, or at their own end
+// if that is sooner. The new secret gets index 0 and the others follow it.
 // On an error nothing changes.
 func (v *Verifier) Rotate(secret string, grace time.Duration) error {
 	if grace < 0 {

@@ -16,7 +16,7 @@ type Verifier struct {
 }
 
 // NewVerifier returns a verifier that accepts a request signed with any of the
-// secrets. They are trimmed of white space, and empty ones are skipped, so an
+// secrets. White space around a secret and empty secrets are ignored, so an
 // unset "previous secret" variable is harmless. None left is an error.
 func NewVerifier(s Scheme, secrets ...string) (*Verifier, error) {
 	rules, err := rulesOf(s)

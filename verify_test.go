@@ -155,6 +155,19 @@ func TestPrintingShowsNoSecret(t *testing.T) {
 	}
 }
 
+// nosy is a scheme that prints what it is given.
+type nosy struct{ hookonce.Lumeo }
+
+func (nosy) Verify(r hookonce.Request) (*hookonce.Delivery, error) { return nil, fmt.Errorf("%+v", r) }
+
+func TestPrintingARequestShowsNoKey(t *testing.T) {
+	long := []byte(strings.Repeat("k", 70))
+	_, err := newVerifier(t, nosy{}, string(long)).Verify(nil, nil)
+	require.ErrorContains(t, err, "secrets:")
+	assert.NotContains(t, err.Error(), fmt.Sprintf("%d", long))
+	assert.NotContains(t, err.Error(), fmt.Sprint(sha256.Sum256(long)), "HMAC takes this for the key")
+}
+
 func TestErrorsNameTheCause(t *testing.T) {
 	now := time.Unix(1_800_000_000, 0)
 	v := newVerifier(t, hookonce.Luma{}, secret)

@@ -12,12 +12,12 @@ import (
 	"strings"
 )
 
-// Wrap is [Receiver.Handle] for an existing HTTP handler. next can read the whole
-// body, and finds the delivery with [FromContext].
+// Wrap is [Receiver.Handle] for an existing HTTP handler. next gets the request
+// with its body unread, and the delivery from [FromContext].
 //
-// next's answer is held back until it returns, so that "200, flush, panic"
-// acknowledges nothing. A 2xx completes the event, and any other status leaves it
-// open. Writing nothing means 200, unless the context has run out or the caller
+// Nothing that next writes is sent before it returns, so a late panic cannot
+// follow a 200. A 2xx completes the event, and any other status leaves it open.
+// Writing nothing means 200, unless the context has run out or the caller
 // is echo.WrapMiddleware, where a failed handler writes nothing too.
 func (rc *Receiver) Wrap(next http.Handler) http.Handler {
 	if next == nil {
@@ -53,7 +53,7 @@ type wrappedCall struct {
 	request   *http.Request
 	response  heldResponse
 	underEcho bool
-	answered  bool // next has returned, and its answer stands
+	answered  bool // next has returned with an answer
 }
 
 func (c *wrappedCall) HandleDelivery(ctx context.Context, d *Delivery) error {
@@ -82,6 +82,12 @@ func (c *wrappedCall) HandleDelivery(ctx context.Context, d *Delivery) error {
 		return fmt.Errorf("the wrapped handler answered %d", c.response.status)
 	}
 	return nil
+}
+
+// answerFits reports whether next's answer is right for the final outcome, which
+// a CompleteTx can turn either way.
+func (c *wrappedCall) answerFits(o Outcome) bool {
+	return c.answered && o != OutcomeDuplicate && (c.response.status/100 != 2 || o != OutcomeFailed)
 }
 
 // silenceFault says why writing nothing does not mean success this time.

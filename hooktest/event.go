@@ -62,7 +62,8 @@ func (e Event) WithID(id string) Event {
 }
 
 // Twin returns a new event with the same body: WithID with a random id. Luma's
-// twins are signed a second apart, since within one they would be a replay.
+// twins are signed a second apart, since within one they would be a replay. That
+// works among events that come from one call of [NewEvent].
 func (e Event) Twin() Event { return e.WithID("evt_" + rand.Text()) }
 
 // At returns the event signed at t.

@@ -32,8 +32,8 @@ type Guest struct {
 	Event               Event    `json:"event"`
 }
 
-// GuestTicket is a guest with one of their tickets. ID is the guest's and repeats
-// for each ticket; the ticket's is EventTicket.ID.
+// GuestTicket is a guest with one of their tickets. Tell tickets apart by
+// EventTicket.ID: ID names the guest.
 type GuestTicket struct {
 	Guest
 	EventTicket Ticket `json:"event_ticket"`

@@ -3,7 +3,7 @@
 //
 // A field that is null or absent keeps its zero value; where zero would mean
 // something else, the field is a pointer. Enumerations are plain strings, because
-// Luma adds to them. Currencies are lower case, and include "solana_sol" and "solana_usdc".
+// Luma adds to them. A currency is spelled like "usd" or "solana_usdc".
 package luma
 
 import "github.com/hookonce/hookonce"

@@ -1,7 +1,7 @@
 // Package lumeus holds the topics and payloads of Lumeus's Stellar chain events.
 //
-// An event of type "transfer" proves no payment: anyone can deploy a token, or
-// issue an asset with a well-known code. Ask [TokenTransfer.Received].
+// Worthless tokens, and assets that copy a well-known code, send "transfer" events
+// too. Before you credit one, ask [TokenTransfer.Received].
 //
 // A field that is null or absent keeps its zero value; where zero would mean
 // something else, the field is a pointer.

@@ -65,6 +65,9 @@ func (in *inbox) work(ctx context.Context, job *river.Job[webhookJob]) error {
 		slog.WarnContext(ctx, "no handler", "provider", d.Provider, "type", d.Type, "id", d.ID)
 		return nil
 	}
+	if err == nil {
+		slog.InfoContext(ctx, "handled", "provider", d.Provider, "type", d.Type, "id", d.ID)
+	}
 	return err
 }
 

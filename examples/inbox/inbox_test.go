@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -30,16 +31,21 @@ type service struct {
 	mux *http.ServeMux
 }
 
+func settings(asset string) func(name string) string {
+	values := map[string]string{"LUMEUS_NETWORK": "testnet", "DEPOSIT_ACCOUNT": strings.Repeat("G", 56), "DEPOSIT_ASSET": asset}
+	return func(name string) string { return cmp.Or(values[name], hooktest.Secret) }
+}
+
+func TestAnAssetWithoutItsIssuerIsRefused(t *testing.T) {
+	_, err := routes(nil, settings("USDC"))
+	require.EqualError(t, err, `DEPOSIT_ASSET must be native, CODE:ISSUER or a contract address, not "USDC"`)
+}
+
 func start(t *testing.T, register func(*inbox)) service {
 	in, err := openInbox(t.Context(), filepath.Join(t.TempDir(), "my inbox?.db"))
 	require.NoError(t, err)
 	register(in)
-	mux, err := routes(in, func(name string) string {
-		if name == "LUMEUS_NETWORK" {
-			return "testnet"
-		}
-		return hooktest.Secret
-	})
+	mux, err := routes(in, settings("native"))
 	require.NoError(t, err)
 	require.NoError(t, in.jobs.Start(context.Background()))
 	t.Cleanup(func() {

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -65,10 +66,26 @@ func run(ctx context.Context) error {
 	return errors.Join(err, server.Shutdown(grace), in.jobs.Stop(grace))
 }
 
+// checkLumeusSettings refuses values under which no deposit would ever be credited.
+func checkLumeusSettings(env func(string) string) error {
+	for _, s := range []struct{ name, pattern, form string }{
+		{"LUMEUS_NETWORK", `.+`, "testnet or mainnet"},
+		{"DEPOSIT_ACCOUNT", `[GC][A-Z2-7]{55}|M[A-Z2-7]{68}`, "a Stellar address, in capitals"},
+		{"DEPOSIT_ASSET", `native|[A-Za-z0-9]{1,12}:G[A-Z2-7]{55}|C[A-Z2-7]{55}`, "native, CODE:ISSUER or a contract address"},
+	} {
+		if !regexp.MustCompile(`^(` + s.pattern + `)$`).MatchString(env(s.name)) {
+			return fmt.Errorf("%s must be %s, not %q", s.name, s.form, env(s.name))
+		}
+	}
+	return nil
+}
+
 // routes serves each provider that has a secret.
 func routes(in *inbox, env func(string) string) (*http.ServeMux, error) {
-	if env("LUMEUS_WEBHOOK_SECRET") != "" && (env("DEPOSIT_ACCOUNT") == "" || env("DEPOSIT_ASSET") == "") {
-		return nil, errors.New("set DEPOSIT_ACCOUNT and DEPOSIT_ASSET, or no deposit would be credited")
+	if env("LUMEUS_WEBHOOK_SECRET") != "" {
+		if err := checkLumeusSettings(env); err != nil {
+			return nil, err
+		}
 	}
 	mux, served := http.NewServeMux(), false
 	for name, scheme := range map[string]hookonce.Scheme{

@@ -46,6 +46,7 @@ func run(args []string, secret string, out io.Writer) error {
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
+	*target = strings.TrimSpace(*target)
 	scheme := map[string]hookonce.Scheme{
 		"lumeo": hookonce.Lumeo{}, "luma": hookonce.Luma{}, "lumeus": hookonce.Lumeus{Network: *network, SubscriptionID: *subscription},
 	}[strings.ToLower(strings.TrimSpace(*provider))]
@@ -55,7 +56,7 @@ func run(args []string, secret string, out io.Writer) error {
 	case scheme == nil:
 		return errors.New("-provider must be lumeo, luma or lumeus")
 	case !isLocal(*target):
-		return errors.New("-url must be http or https on localhost or a loopback address: a made-up payout must never reach production")
+		return errors.New("-url must be like http://localhost:8080/webhooks/luma: only loopback is allowed, so that no made-up payout reaches production")
 	case !(*speed > 0):
 		return errors.New("-speed must be positive")
 	case strings.TrimSpace(secret) == "":

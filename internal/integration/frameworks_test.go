@@ -5,10 +5,13 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
+	"syscall"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -204,6 +207,17 @@ func TestFrameworks(t *testing.T) {
 					assert.EqualValues(t, 3, runs.Load())
 				})
 			}
+		}
+	}
+}
+
+func TestAPanicThatGinTakesForALostConnectionIsNo2xx(t *testing.T) {
+	for _, mount := range []string{"gin Handle", "gin Wrap"} {
+		for _, cause := range []error{http.ErrAbortHandler, &net.OpError{Op: "read", Err: os.NewSyscallError("read", syscall.ECONNRESET)}} {
+			h := mounts[mount](newReceiver(t, hookonce.Lumeo{}, hookonce.NewMemoryStore()), func(context.Context, io.Reader) error { panic(cause) })
+			w := httptest.NewRecorder()
+			h.ServeHTTP(w, payout().Request("/hook"))
+			assert.Equal(t, 500, w.Code, "%s: %v", mount, cause)
 		}
 	}
 }

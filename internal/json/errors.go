@@ -3,6 +3,7 @@ package json
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	jsonv2 "github.com/go-json-experiment/json"
@@ -19,17 +20,23 @@ type describedError struct {
 func (e *describedError) Error() string { return e.text }
 func (e *describedError) Unwrap() error { return e.cause }
 
-// describe says where decoding failed without saying what stood there:
+// describe says where decoding into target failed without saying what stood there:
 // errors reach logs, and payloads hold personal data.
-func describe(err error) error {
+func describe(err error, target any) error {
 	if err == nil || errors.Is(err, errNotObject) || errors.Is(err, errTrailingText) {
 		return err
 	}
-	return &describedError{text: summary(err), cause: err}
+	return &describedError{text: summary(err, surveyOf(reflect.TypeOf(target)).hasMap), cause: err}
 }
 
-func summary(err error) string {
-	const syntax, mismatch = "invalid JSON at byte %d", "the value at %q does not fit Go type %v"
+func summary(err error, hasMap bool) string {
+	const syntax = "invalid JSON at byte %d"
+	mismatch := func(path string, offset int64, t reflect.Type) string {
+		if hasMap { // the path may hold keys from the payload
+			return fmt.Sprintf("the value near byte %d does not fit Go type %v", offset, t)
+		}
+		return fmt.Sprintf("the value at %q does not fit Go type %v", path, t)
+	}
 	if e, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return fmt.Sprintf(syntax, e.ByteOffset)
 	}
@@ -37,10 +44,10 @@ func summary(err error) string {
 		return fmt.Sprintf(syntax, e.Offset)
 	}
 	if e, ok := errors.AsType[*jsonv2.SemanticError](err); ok {
-		return fmt.Sprintf(mismatch, e.JSONPointer, e.GoType)
+		return mismatch(string(e.JSONPointer), e.ByteOffset, e.GoType)
 	}
 	if e, ok := errors.AsType[*jsonv1.UnmarshalTypeError](err); ok {
-		return fmt.Sprintf(mismatch, "/"+strings.ReplaceAll(e.Field, ".", "/"), e.Type)
+		return mismatch("/"+strings.ReplaceAll(e.Field, ".", "/"), e.Offset, e.Type)
 	}
 	return fmt.Sprintf("a value was refused with a %T", err)
 }

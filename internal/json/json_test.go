@@ -33,6 +33,12 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 	})
 }
 
+func TestAnErrorNamesAFieldButNoMapKey(t *testing.T) {
+	require.EqualError(t, json.Unmarshal([]byte(`{"N":"x"}`), new(struct{ N int })), `the value at "/N" does not fit Go type int`)
+	_, err := json.UnmarshalMember([]byte(`{"a":{"ada@example.com":"x"}}`), "a", new(map[string]int))
+	require.EqualError(t, err, "the value near byte 24 does not fit Go type int")
+}
+
 type panicky struct{}
 
 func (*panicky) UnmarshalJSON([]byte) error { panic("boom") }

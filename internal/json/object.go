@@ -41,7 +41,7 @@ func (v Value) Text() []byte {
 // once it has them all. The values are slices of object.
 func Peek(object []byte, names []string, values []Value) error {
 	missing := len(names)
-	return walk(object, plainOptions, func(name []byte, dec *jsontext.Decoder) (bool, error) {
+	err := walk(object, plainOptions, func(name []byte, dec *jsontext.Decoder) (bool, error) {
 		i := slices.IndexFunc(names, func(wanted string) bool { return wanted == string(name) })
 		value, err := dec.ReadValue()
 		if err == nil && i >= 0 && values[i] == nil {
@@ -51,6 +51,7 @@ func Peek(object []byte, names []string, values []Value) error {
 		}
 		return missing > 0, err
 	})
+	return describe(err, nil)
 }
 
 // Replace returns a copy of object in which the top-level member called name
@@ -82,7 +83,7 @@ func walk(object []byte, options jsonv2.Options, visit func(name []byte, dec *js
 	r.input = bytes.Buffer{}
 	r.decoder.Reset(&r.input)
 	readers.Put(r)
-	return describe(err)
+	return err
 }
 
 func (r *reader) members(visit func(name []byte, dec *jsontext.Decoder) (bool, error)) error {

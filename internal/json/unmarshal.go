@@ -20,7 +20,9 @@ var (
 	// numberOptions add json.Number, at the price of a look-up for each field.
 	numberOptions = jsonv2.JoinOptions(plainOptions, jsonv2.WithUnmarshalers(jsonv2.UnmarshalFromFunc(
 		func(dec *jsontext.Decoder, n *stdjson.Number) error {
-			return (*jsonv1.Number)(n).UnmarshalJSONFrom(dec)
+			// Through an interface, or vet on Go 1.27 takes the method for one that 1.26 lacks.
+			var number interface{ UnmarshalJSONFrom(*jsontext.Decoder) error } = (*jsonv1.Number)(n)
+			return number.UnmarshalJSONFrom(dec)
 		})))
 
 	// legacyOptions also ignore a ",string" tag on a field that it does not apply to.
@@ -29,7 +31,7 @@ var (
 
 // Unmarshal fills v from a whole JSON text.
 func Unmarshal(text []byte, v any) error {
-	return describe(jsonv2.Unmarshal(text, v, optionsFor(reflect.TypeOf(v))))
+	return describe(jsonv2.Unmarshal(text, v, optionsFor(reflect.TypeOf(v))), v)
 }
 
 // UnmarshalMember fills v from the top-level member called name, in one pass
@@ -43,7 +45,7 @@ func UnmarshalMember(object []byte, name string, v any) (found bool, err error) 
 		found = true
 		return true, jsonv2.UnmarshalDecode(dec, v)
 	})
-	return found, err
+	return found, describe(err, v)
 }
 
 var optionsByType sync.Map // reflect.Type to jsonv2.Options
@@ -53,8 +55,7 @@ func optionsFor(t reflect.Type) jsonv2.Options {
 	if options, ok := optionsByType.Load(t); ok {
 		return options.(jsonv2.Options)
 	}
-	s := survey{types: map[reflect.Type]bool{}}
-	s.visit(t)
+	s := surveyOf(t)
 	options := plainOptions
 	switch {
 	case s.hasStringTag:
@@ -70,6 +71,13 @@ func optionsFor(t reflect.Type) jsonv2.Options {
 type survey struct {
 	types        map[reflect.Type]bool
 	hasStringTag bool
+	hasMap       bool
+}
+
+func surveyOf(t reflect.Type) survey {
+	s := survey{types: map[reflect.Type]bool{}}
+	s.visit(t)
+	return s
 }
 
 func (s *survey) visit(t reflect.Type) {
@@ -79,6 +87,7 @@ func (s *survey) visit(t reflect.Type) {
 	s.types[t] = true
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		s.hasMap = s.hasMap || t.Kind() == reflect.Map
 		s.visit(t.Elem())
 	case reflect.Struct:
 		for field := range t.Fields() {
