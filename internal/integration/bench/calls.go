@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"reflect"
@@ -65,7 +66,7 @@ func decode[T any](b *bench, p provider, topic hookonce.Topic[T]) {
 		standard = func() { check(json.Unmarshal(d.Body, new(T))) }
 	}
 	t := b.medians(repeats, repeat(func() { must(topic.Decode(d)) }), repeat(standard))
-	b.row("`"+reflect.TypeFor[T]().String()+"`", sizeName(len(d.Body)), t[0].String(), ratio(t[1], t[0]))
+	b.row("`"+reflect.TypeFor[T]().String()+"`", fmt.Sprint(len(d.Body), " B"), t[0].String(), ratio(t[1], t[0]))
 }
 
 // bodyCalls times the other calls whose cost follows the body's size.

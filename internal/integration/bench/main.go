@@ -30,8 +30,8 @@ var parts = []struct {
 
 func main() {
 	b := &bench{out: os.Stdout, maxRequests: 512}
-	flag.IntVar(&b.rounds, "rounds", 9, "interleaved rounds for each figure")
-	flag.DurationVar(&b.roundTime, "round", 50*time.Millisecond, "least time of one side in one round")
+	flag.IntVar(&b.rounds, "rounds", 21, "interleaved rounds for each figure")
+	flag.DurationVar(&b.roundTime, "round", 30*time.Millisecond, "least time of one side in one round")
 	only := flag.String("only", "", "parts to run, with commas between; empty for all")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Parse()

@@ -49,8 +49,9 @@ func share(n, callers int, op func(caller, i int)) {
 // nanos is the time of one operation.
 type nanos float64
 
-// medians times the sides in turn, round after round, so that a noisy moment
-// hits them alike. A pass has ops operations.
+// medians times the sides in turn, round after round. A pass has ops operations.
+// Each side is compared with the first within a round, since a shared machine
+// changes speed from one second to the next.
 func (b *bench) medians(ops int, sides ...side) []nanos {
 	times := make([][]nanos, len(sides))
 	for _, prepare := range sides {
@@ -64,11 +65,16 @@ func (b *bench) medians(ops int, sides ...side) []nanos {
 	}
 	medians := make([]nanos, len(sides))
 	for i := range times {
-		slices.Sort(times[i])
-		medians[i] = times[i][len(times[i])/2]
+		ratios := make([]nanos, b.rounds)
+		for round := range ratios {
+			ratios[round] = times[i][round] / times[0][round]
+		}
+		medians[i] = median(times[0]) * median(ratios)
 	}
 	return medians
 }
+
+func median(values []nanos) nanos { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 func (b *bench) round(prepare side) nanos {
 	runtime.GC() // no side pays for another's garbage
