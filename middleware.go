@@ -34,9 +34,7 @@ func (rc *Receiver) serve(w http.ResponseWriter, r *http.Request, h Handler) {
 	res := rc.newResult()
 	defer rc.report(r.Context(), &res, time.Now())
 	defer func() {
-		// gin's recovery sets no status for a panic that looks like a lost connection,
-		// and gin then sends 200. Its writer only notes this one, so recovery can change it.
-		if _, isGin := w.(interface{ WriteHeaderNow() }); isGin && res.Outcome == OutcomePanicked {
+		if res.Outcome == OutcomePanicked && recoveryMayAcknowledge(w, h) {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	}()
@@ -55,6 +53,18 @@ func (rc *Receiver) serve(w http.ResponseWriter, r *http.Request, h Handler) {
 		return
 	}
 	res.Status = rc.answer(w, &res)
+}
+
+// recoveryMayAcknowledge reports whether the framework could answer a panic with 200.
+func recoveryMayAcknowledge(w http.ResponseWriter, h Handler) bool {
+	// echo's recovery answers into the held response, and leaves the real one silent.
+	if wrapped, ok := h.(*wrappedCall); ok && wrapped.underEcho {
+		return true
+	}
+	// gin's sets no status for a panic that looks like a lost connection.
+	// Its writer only notes ours, so a recovery can still change it.
+	_, isGin := w.(interface{ WriteHeaderNow() })
+	return isGin
 }
 
 // admit reads and verifies a request, and returns the time of the check.

@@ -59,17 +59,7 @@ type wrappedCall struct {
 func (c *wrappedCall) HandleDelivery(ctx context.Context, d *Delivery) error {
 	r := c.request.WithContext(ctx)
 	r.Body = io.NopCloser(bytes.NewReader(d.Body))
-
-	returned := false
-	defer func() {
-		// echo's recovery answers a panic into the held response, and
-		// net/http would turn the silence on the real one into a 200.
-		if !returned && c.underEcho {
-			c.response.outer.WriteHeader(http.StatusInternalServerError)
-		}
-	}()
 	c.next.ServeHTTP(&c.response, r)
-	returned = true
 
 	if c.response.status == 0 {
 		if err := c.silenceFault(ctx); err != nil {
