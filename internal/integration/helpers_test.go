@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 
@@ -45,15 +44,11 @@ type backend struct {
 }
 
 func newBackend(t *testing.T, kind string) backend {
-	switch kind {
-	case "postgres":
-		s := started(t)(servers.Postgres())
-		return backend{kind, servers.PostgresURL(s.Addr, "postgres"), s}
-	case "redis":
-		s := started(t)(servers.Redis())
-		return backend{kind, s.Addr, s}
+	source, s, err := servers.NewDatabase(kind, t.TempDir())
+	if kind != "sqlite" {
+		started(t)(s, err)
 	}
-	return backend{kind: kind, source: "file:" + filepath.Join(t.TempDir(), "test.db") + servers.SQLiteSettings}
+	return backend{kind, source, s}
 }
 
 func eachBackend(t *testing.T, kinds []string, test func(*testing.T, backend)) {

@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"time"
@@ -28,26 +27,19 @@ var durableKinds = []string{"postgres", "sqlite", "redis"}
 
 // open returns a new, empty store with the settings that the docs give.
 func open(kind string) (c *servers.Connection, stop func()) {
-	var source string
-	var remove func()
-	switch kind {
-	case "postgres":
-		s := must(servers.Postgres())
-		source, remove = servers.PostgresURL(s.Addr, "postgres"), s.Close
-	case "redis":
-		s := must(servers.Redis())
-		source, remove = s.Addr, s.Close
-	default:
-		dir := must(os.MkdirTemp("", "hookonce-bench"))
-		source, remove = "file:"+filepath.Join(dir, "bench.db")+servers.SQLiteSettings, func() { check(os.RemoveAll(dir)) }
-	}
+	dir := must(os.MkdirTemp("", "hookonce-bench"))
+	source, server, err := servers.NewDatabase(kind, dir)
+	check(err)
 	c = must(servers.Open(kind, source))
 	if c.SQL != nil {
 		check(c.SQL.Migrate(context.Background()))
 	}
 	return c, func() {
 		check(c.Close())
-		remove()
+		if server != nil {
+			server.Close()
+		}
+		check(os.RemoveAll(dir))
 	}
 }
 

@@ -3,6 +3,7 @@ package servers
 import (
 	"database/sql"
 	"io"
+	"path/filepath"
 
 	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
 	"github.com/redis/go-redis/v9"
@@ -19,6 +20,24 @@ const SQLiteSettings = "?_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_t
 // PostgresURL returns the URL of a database on a server at addr.
 func PostgresURL(addr, database string) string {
 	return "postgres://test@" + addr + "/" + database + "?sslmode=disable"
+}
+
+// NewDatabase makes an empty "postgres", "sqlite" or "redis", and returns its source
+// for [Open]. SQLite has no server, and its file goes in dir.
+func NewDatabase(kind, dir string) (source string, s *Server, err error) {
+	switch kind {
+	case "postgres":
+		if s, err = Postgres(); err != nil {
+			return "", nil, err
+		}
+		return PostgresURL(s.Addr, "postgres"), s, nil
+	case "redis":
+		if s, err = Redis(); err != nil {
+			return "", nil, err
+		}
+		return s.Addr, s, nil
+	}
+	return "file:" + filepath.Join(dir, "test.db") + SQLiteSettings, nil, nil
 }
 
 // A Connection is a store and the client under it.
