@@ -13,8 +13,8 @@ import (
 // a handled event is the only defence against a replay, and is kept for ever.
 type Lumeo struct{}
 
-// Rules implements [Scheme]. An event without a handler fails: a forgotten
-// payout must show, and one deployed within nine hours gets a retry.
+// Rules implements [Scheme]. An event without a handler fails, so that a forgotten
+// payout shows, and a handler deployed before the retries end still gets it.
 func (Lumeo) Rules() (Rules, error) {
 	return Rules{
 		Provider:     "lumeo",
