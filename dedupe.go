@@ -1,120 +1,99 @@
 package hookonce
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
+	"errors"
 	"fmt"
-	"math"
-	"strconv"
+	"log/slog"
+	"slices"
 	"time"
 )
 
-// Forever is the duration of a record that never expires.
-const Forever time.Duration = math.MaxInt64
+// A deduper runs each event in three steps: claim it, run the handler, and record
+// the result. Recording the event first would lose it when the handler fails.
+type deduper struct {
+	store        Store
+	logger       *slog.Logger  // for a record that fails after the call has returned
+	timeout      time.Duration // of the handler
+	retention    time.Duration
+	answerWithin time.Duration // how long the sender waits for an answer
+}
 
-// ClaimState is a [Store]'s answer to a claim.
-type ClaimState int
+// claimMargin keeps a claim alive through the store calls around the handler.
+const claimMargin = 10 * time.Second
 
-// The answers to a claim. The zero value is none of them.
+func (p *deduper) claimTTL() time.Duration { return p.timeout + claimMargin }
+
+type step int
+
 const (
-	Acquired ClaimState = iota + 1 // the caller holds the key
-	Held                           // another owner does
-	Done                           // the key has been completed
+	claiming step = iota
+	running
+	recording
 )
 
-// String returns "acquired", "held" or "done".
-func (s ClaimState) String() string {
-	if s < Acquired || s > Done {
-		return "ClaimState(" + strconv.Itoa(int(s)) + ")"
+// budget is the whole time budget: it returns the context for one step of an attempt.
+func (p *deduper) budget(ctx context.Context, a *attempt, s step) (context.Context, context.CancelFunc) {
+	if _, neverWaits := p.store.(*memoryStore); neverWaits && s != running {
+		return ctx, func() {}
 	}
-	return [...]string{Acquired: "acquired", Held: "held", Done: "done"}[s]
+	switch s {
+	case claiming: // early enough to release the claim, and still answer 503 in time
+		return context.WithDeadline(ctx, a.received.Add(p.answerWithin/10*7))
+	case running:
+		if !a.limit.IsZero() && time.Until(a.limit) < p.timeout {
+			return context.WithDeadline(ctx, a.limit)
+		}
+		return context.WithTimeout(ctx, p.timeout)
+	}
+	wait := claimMargin // the sender has gone, so no answer is held up
+	if left := p.answerWithin - time.Since(a.started); left > 0 {
+		wait = max(left-p.answerWithin/5, left/3)
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), wait)
 }
 
-// A Store records which events are being handled and which are done. Each method
-// is atomic across every process that shares the store, and returns when its
-// context ends. Keys and owners are UTF-8 with no control characters, compared
-// byte for byte. Durations are positive, and may be [Forever].
-// Package storetest checks an implementation.
-type Store interface {
-	// Claim gives key to owner for ttl from now, and returns Acquired, unless a
-	// record that has not expired is in the way: Held for another owner's claim,
-	// Done for a completed key. An owner may claim its own key again.
-	Claim(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error)
-
-	// Complete records key as done for keep, no matter who has claimed it.
-	// It is idempotent, and never shortens the life of a done record.
-	Complete(ctx context.Context, key string, keep time.Duration) error
-
-	// Release removes owner's claim on key. It leaves any other record alone.
-	Release(ctx context.Context, key, owner string) error
-}
-
-// tieMargin covers replicas whose clocks disagree about a signature's age.
-const tieMargin = 5 * time.Minute
-
-func (rc *Receiver) claimTTL() time.Duration { return rc.config.Timeout + claimMargin }
-
-// dedupe is claim, run, complete. Recording the event first would lose it when
-// the handler fails. limit, if not zero, is an earlier deadline for the handler.
-func (rc *Receiver) dedupe(ctx context.Context, d *Delivery, h Handler, now, limit time.Time) (outcome Outcome, err error) {
-	firstSight := d.Receiver == ""
-	if firstSight {
-		d.Receiver = rc.config.Name
-	}
-	a := &attempt{delivery: d, keep: rc.config.Retention}
-	if d.Test {
-		if rc.config.HandleTests {
-			if outcome, err = a.run(ctx, h, rc.config.Timeout, limit); err != nil {
-				return outcome, err
-			}
+func (p *deduper) process(ctx context.Context, a *attempt, h Handler) (outcome Outcome, err error) {
+	if a.key == "" { // a test delivery is neither claimed nor recorded
+		if outcome, err = p.run(ctx, a, h); err != nil {
+			return outcome, err
 		}
 		return OutcomeTest, nil
 	}
-
-	a.key, a.owner = rc.keyPrefix+"/"+d.ID, rand.Text()
-	if outcome, err = rc.claim(ctx, a, now, firstSight); outcome != "" {
-		return outcome, err
-	}
-	// Deferred, so that a panic frees the event too.
-	defer func() { outcome, err = rc.settle(ctx, a, rc.settleBy(now), outcome, err) }()
-	return a.run(ctx, h, rc.config.Timeout, limit)
-}
-
-// claim returns no outcome if the attempt now holds the event. It spends at most
-// four fifths of the provider's patience, so that a 503 still arrives in time.
-func (rc *Receiver) claim(ctx context.Context, a *attempt, now time.Time, firstSight bool) (Outcome, error) {
-	fifth := rc.rules.AnswerWithin / 5
-	bounded := a.claiming.Init(ctx, now.Add(3*fifth))
-	defer bounded.Cancel()
-
-	if d := a.delivery; rc.rules.UnsignedID && firstSight && !d.SignedAt.IsZero() {
-		ttl := max(d.SignedAt.Add(rc.rules.Tolerance).Add(tieMargin).Sub(now), tieMargin)
-		switch state, err := rc.claimKey(bounded, rc.messageKey(d), d.ID, ttl); {
-		case err != nil:
-			return OutcomeStoreUnavailable, err
-		case state != Acquired:
-			// No 2xx, because this may be a second real event with equal bytes and time.
-			return OutcomeRejected, fmt.Errorf("%w: this signed message came before with another event id", ErrSignatureReused)
-		}
-	}
-
-	switch state, err := rc.claimKey(bounded, a.key, a.owner, rc.claimTTL()); {
+	switch state, err := p.claim(ctx, a); {
+	case errors.Is(err, ErrSignatureReused):
+		return OutcomeRejected, err
 	case err != nil:
 		// The claim may have been made, and only its answer lost.
-		return rc.settle(ctx, a, now.Add(4*fifth), OutcomeStoreUnavailable, err)
+		return p.record(ctx, a, OutcomeStoreUnavailable, err)
 	case state == Done:
 		return OutcomeDuplicate, nil
 	case state == Held:
-		// No 2xx, because the other attempt may yet fail.
-		return OutcomeInProgress, ErrInProgress
+		return OutcomeInProgress, ErrInProgress // no 2xx, because the other attempt may yet fail
 	}
-	return "", nil
+	defer func() { outcome, err = p.record(ctx, a, outcome, err) }() // deferred, so that a panic frees the event too
+	return p.run(ctx, a, h)
 }
 
-func (rc *Receiver) claimKey(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error) {
-	state, err := rc.config.Store.Claim(ctx, key, owner, ttl)
+// This gets no 2xx, because it may be a second real event with equal bytes and time.
+var errSignatureReused = fmt.Errorf("%w: this signed message came before with another event id", ErrSignatureReused)
+
+func (p *deduper) claim(ctx context.Context, a *attempt) (ClaimState, error) {
+	ctx, cancel := p.budget(ctx, a, claiming)
+	defer cancel()
+	a.owner = rand.Text()
+	if a.signatureKey != "" {
+		if state, err := p.claimKey(ctx, a.signatureKey, a.delivery.ID, a.signatureTTL); err != nil || state != Acquired {
+			return state, cmp.Or(err, errSignatureReused)
+		}
+	}
+	return p.claimKey(ctx, a.key, a.owner, p.claimTTL())
+}
+
+func (p *deduper) claimKey(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error) {
+	state, err := p.store.Claim(ctx, key, owner, ttl)
 	if err == nil && (state < Acquired || state > Done) {
 		err = fmt.Errorf("the store answered %v", state)
 	}
@@ -124,11 +103,96 @@ func (rc *Receiver) claimKey(ctx context.Context, key, owner string, ttl time.Du
 	return state, nil
 }
 
-// messageKey names a signed message. It hashes the message and not the MAC: one
-// that is signed with two secrets has two MACs, and a replay could show either.
-func (rc *Receiver) messageKey(d *Delivery) string {
-	sum := sha256.Sum256(d.Body)
-	key := append(append(make([]byte, 0, 160), rc.keyPrefix...), '#')
-	key = append(strconv.AppendInt(key, d.SignedAt.Unix(), 10), '.')
-	return string(hex.AppendEncode(key, sum[:16]))
+func (p *deduper) run(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
+	ctx, cancel := p.budget(ctx, a, running)
+	defer cancel()
+	a.claimed, a.keep = time.Now(), p.retention
+	defer a.ended.Store(true)
+
+	switch err := h.HandleDelivery(context.WithValue(ctx, attemptKey{}, a), a.delivery); {
+	case a.duplicate.Load():
+		return OutcomeDuplicate, nil
+	case err == nil:
+		return OutcomeHandled, nil
+	case onlyNoHandler(err):
+		return OutcomeNoHandler, err
+	case Code(err) == Code(ErrDecodeFailed):
+		return OutcomeFailed, err
+	default:
+		return OutcomeFailed, fmt.Errorf("%w: %w", ErrHandlerFailed, err)
+	}
+}
+
+// onlyNoHandler reports whether err has no cause but ErrNoHandler. That can be
+// acknowledged, so a real failure that is joined to it must not pass.
+func onlyNoHandler(err error) bool {
+	switch wrapper := err.(type) { //nolint:errorlint // this is the walk that errors.As would do
+	case interface{ Unwrap() error }:
+		return onlyNoHandler(wrapper.Unwrap())
+	case interface{ Unwrap() []error }:
+		causes := wrapper.Unwrap()
+		return len(causes) > 0 && !slices.ContainsFunc(causes, func(cause error) bool { return !onlyNoHandler(cause) })
+	}
+	return errors.Is(err, ErrNoHandler)
+}
+
+var errNotCommitted = fmt.Errorf("%w: it succeeded, but the record from its CompleteTx is not in the store: commit before returning", ErrHandlerFailed)
+
+// record completes or releases the claim, even if ctx has ended, and returns the final outcome.
+func (p *deduper) record(ctx context.Context, a *attempt, outcome Outcome, cause error) (Outcome, error) {
+	ctx, cancel := p.budget(ctx, a, recording)
+	defer cancel()
+
+	if cause == nil && outcome != "" && a.usedTx.Load() {
+		// Only ask: to write the record would acknowledge a transaction that rolled back.
+		switch state, err := p.claimKey(ctx, a.key, a.owner, p.claimTTL()); {
+		case err != nil:
+			outcome, cause = OutcomeStoreUnavailable, fmt.Errorf("%w: the handler's commit could not be confirmed", err)
+		case state == Done:
+			return outcome, nil
+		case outcome == OutcomeHandled:
+			outcome, cause = OutcomeFailed, errNotCommitted
+		}
+	}
+	if outcome == OutcomeHandled || outcome == OutcomeDuplicate {
+		if err := p.complete(ctx, a.key); err != nil {
+			go p.completeLater(context.WithoutCancel(ctx), a)
+			return outcome, fmt.Errorf("%w: the event was handled and is not recorded yet, so a duplicate could run: %w", ErrStoreUnavailable, err)
+		}
+	} else if err := p.store.Release(ctx, a.key, a.owner); err != nil && cause != nil {
+		cause = fmt.Errorf("%w; %w: a claim may stay until it expires: %w", cause, ErrStoreUnavailable, err)
+	}
+	return outcome, cause
+}
+
+// complete tries until it succeeds or ctx ends.
+func (p *deduper) complete(ctx context.Context, key string) error {
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := p.store.Complete(ctx, key, p.retention)
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// completeLater goes on trying while the claim keeps duplicates out. Each round
+// has a limit of its own, so that one dead connection cannot take all the time.
+func (p *deduper) completeLater(ctx context.Context, a *attempt) {
+	for {
+		round, cancel := context.WithTimeout(ctx, claimMargin)
+		err := p.complete(round, a.key)
+		cancel()
+		if err == nil {
+			return
+		}
+		if time.Since(a.claimed) >= p.claimTTL() {
+			cmp.Or(p.logger, slog.Default()).ErrorContext(ctx, "webhook handled but never recorded, so a duplicate could run", "key", a.key, "error", err.Error())
+			return
+		}
+	}
 }

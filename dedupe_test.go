@@ -3,8 +3,8 @@ package hookonce_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/event/lumeus"
 	"github.com/hookonce/hookonce/hooktest"
 )
 
@@ -74,7 +73,7 @@ func TestFiftyCopiesAtOnce(t *testing.T) {
 			}
 			w := serve(handler, p.event().Request("/"))
 			requireAnswer(t, w, 503, "in_progress")
-			assert.Equal(t, "40", w.Header().Get("Retry-After"))
+			assert.Regexp(t, `^[1-5][0-9]$`, w.Header().Get("Retry-After"), "before Luma's first retry")
 
 			close(proceed)
 			assert.Equal(t, 204, <-statuses)
@@ -82,93 +81,6 @@ func TestFiftyCopiesAtOnce(t *testing.T) {
 			assert.EqualValues(t, 1, runs.Load())
 		})
 	})
-}
-
-func TestAHandlerOutlivesLumasPatience(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		rc := newRig(t, hookonce.Luma{}, withStore(strictStore{hookonce.NewMemoryStore()}))
-		var finished counter
-		handler := rc.Handle(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(6 * time.Second):
-				return finished.HandleDelivery(ctx, d)
-			}
-		}))
-		connection, hangUp := context.WithCancel(t.Context())
-		time.AfterFunc(5*time.Second, hangUp)
-		serve(handler, lumaProvider.event().Request("/").WithContext(connection))
-
-		time.Sleep(time.Minute)
-		assert.Equal(t, 204, deliver(handler, lumaProvider.event()))
-		assert.Equal(t, hookonce.OutcomeDuplicate, rc.last().Outcome)
-		assert.EqualValues(t, 1, finished.Load())
-	})
-}
-
-func TestACapturedLumaRequestNeverRunsTwice(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const next = "whsec_next"
-		rc := newRig(t, hookonce.Luma{}, func(c *hookonce.Config) { c.Secrets = []string{secret, next} })
-		var runs counter
-		handler := rc.Handle(&runs)
-		// Signed as far ahead as can be, it verifies for half an hour.
-		captured, body := sign(t, lumaProvider.event().Rotating(next).At(time.Now().Add(15*time.Minute)))
-		require.Equal(t, 204, serve(handler, post(captured, body)).Code)
-
-		parts := strings.Split(captured.Get("Webhook-Signature"), ",")
-		at, first, second := parts[0], parts[1], parts[2]
-		for _, wait := range []time.Duration{0, 30 * time.Minute} {
-			time.Sleep(wait)
-			for _, respelled := range []string{
-				at + "," + first + "," + second, at + "," + first, at + "," + second, first + " , " + at,
-				at + ",v1=" + strings.ToUpper(first[3:]), "t=1,x=y,v1=00," + at + "," + first,
-			} {
-				h := captured.Clone()
-				h.Set("Webhook-Signature", respelled)
-				h.Set("Webhook-Id", "another")
-				rc.log.Reset()
-				requireAnswer(t, serve(handler, post(h, body)), 409, "signature_reused")
-				assert.Contains(t, rc.log.String(), "level=ERROR")
-
-				h.Set("Webhook-Id", captured.Get("Webhook-Id"))
-				assert.Equal(t, 204, serve(handler, post(h, body)).Code)
-			}
-		}
-		time.Sleep(time.Second)
-		captured.Set("Webhook-Id", "another")
-		assert.Equal(t, 401, serve(handler, post(captured, body)).Code)
-		assert.EqualValues(t, 1, runs.Load())
-	})
-}
-
-func TestEqualLumaBodiesASecondApartBothRun(t *testing.T) {
-	var runs counter
-	handler, now := newRig(t, hookonce.Luma{}).Handle(&runs), time.Now()
-	assert.Equal(t, 204, deliver(handler, lumaProvider.event().WithID("a").At(now)))
-	assert.Equal(t, 204, deliver(handler, lumaProvider.event().WithID("b").At(now.Add(time.Second))))
-	assert.EqualValues(t, 2, runs.Load())
-}
-
-func TestLumeusLanes(t *testing.T) {
-	var runs counter
-	rc := newRig(t, testnet)
-	handler := rc.Handle(&runs)
-	assert.Equal(t, 204, deliver(handler, lumeusProvider.event()))
-	assert.Equal(t, 204, deliver(handler, lumeusProvider.event().Replay()))
-	assert.Equal(t, hookonce.OutcomeDuplicate, rc.last().Outcome)
-
-	for handleTests, want := range map[bool]int64{false: 0, true: 2} {
-		runs.Store(0)
-		rc := newRig(t, testnet, func(c *hookonce.Config) { c.HandleTests = handleTests },
-			withHook(func(context.Context, string, string) error { return errors.New("a test reached the store") }))
-		for range 2 {
-			assert.Equal(t, 204, deliver(rc.Handle(&runs), sample(testnet, lumeus.WebhookTest)))
-			assert.Equal(t, hookonce.OutcomeTest, rc.last().Outcome)
-		}
-		assert.Equal(t, want, runs.Load())
-	}
 }
 
 func TestAHangingStoreGives503InTime(t *testing.T) {
@@ -204,42 +116,6 @@ func (confusedStore) Claim(context.Context, string, string, time.Duration) (hook
 func TestAnUnknownClaimStateIsNoClaim(t *testing.T) {
 	rc := newRig(t, hookonce.Lumeo{}, withStore(confusedStore{hookonce.NewMemoryStore()}))
 	requireAnswer(t, serve(rc.Handle(new(counter)), lumeoProvider.event().Request("/")), 503, "store_unavailable")
-}
-
-func TestAFailedCompleteIsStill2xx(t *testing.T) {
-	rc := newRig(t, hookonce.Lumeo{}, withHook(func(_ context.Context, call, _ string) error {
-		if call == "complete" {
-			return errors.New("disk full")
-		}
-		return nil
-	}))
-	assert.Equal(t, 204, deliver(rc.Handle(new(counter)), lumeoProvider.event()))
-	assert.Equal(t, hookonce.OutcomeHandled, rc.last().Outcome)
-	require.ErrorIs(t, rc.last().Err, hookonce.ErrStoreUnavailable)
-	assert.Regexp(t, "level=ERROR.*disk full", rc.log.String())
-}
-
-func TestASlowCompleteIsAwaitedUnlessThatCostsTheAnswer(t *testing.T) {
-	for _, c := range []struct {
-		p               provider
-		handler, answer time.Duration
-	}{
-		{lumaProvider, 0, 4 * time.Second},
-		{lumeoProvider, 0, 8 * time.Second},
-		{lumeoProvider, 6 * time.Second, 9 * time.Second},
-		{lumaProvider, 6 * time.Second, 16 * time.Second}, // Luma has gone, and will retry
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			rc := newRig(t, c.p.scheme, withHook(func(ctx context.Context, call, _ string) error {
-				if call == "complete" {
-					<-ctx.Done()
-				}
-				return ctx.Err()
-			}))
-			assert.Equal(t, 204, deliver(rc.Handle(onDelivery(func(*hookonce.Delivery) { time.Sleep(c.handler) })), c.p.event()))
-			assert.Equal(t, c.answer, rc.last().Duration)
-		})
-	}
 }
 
 // These spellings are format version 1: stored records depend on them.
@@ -342,7 +218,7 @@ func TestCompleteClaim(t *testing.T) {
 			require.NoError(t, hookonce.CompleteClaim(ctx, marks(true)))
 			return hookonce.CompleteClaim(ctx, marks(false))
 		})), lumeoProvider.event()))
-		require.ErrorContains(t, rc.last().Err, "already marked")
+		require.ErrorContains(t, rc.last().Err, "already recorded")
 	})
 	t.Run("success without the commit is a failure", func(t *testing.T) {
 		rc := newRig(t, hookonce.Lumeo{})
@@ -354,6 +230,23 @@ func TestCompleteClaim(t *testing.T) {
 		deliver(rc.Handle(new(counter)), lumeoProvider.event())
 		assert.Equal(t, hookonce.OutcomeHandled, rc.last().Outcome)
 	})
+	t.Run("success after a failed call is a failure", func(t *testing.T) {
+		requireAnswer(t, serve(newRig(t, hookonce.Lumeo{}).Handle(hookonce.HandlerFunc(func(ctx context.Context, _ *hookonce.Delivery) error {
+			assert.ErrorIs(t, hookonce.CompleteClaim(ctx, func(string, time.Duration) (bool, error) { return false, io.EOF }), io.EOF)
+			return nil
+		})), lumeoProvider.event().Request("/")), 500, "handler_failed")
+	})
+	t.Run("a commit that cannot be confirmed is 503", func(t *testing.T) {
+		for _, written := range []bool{true, false} {
+			var down error
+			rc := newRig(t, hookonce.Lumeo{}, withHook(func(context.Context, string, string) error { return down }))
+			requireAnswer(t, serve(rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_ = hookonce.CompleteClaim(r.Context(), marks(written))
+				down = io.EOF
+				w.WriteHeader(http.StatusOK)
+			})), lumeoProvider.event().Request("/")), 503, "store_unavailable")
+		}
+	})
 	t.Run("outside a running claim", func(t *testing.T) {
 		require.ErrorIs(t, hookonce.CompleteClaim(t.Context(), marks(true)), hookonce.ErrNotClaimed)
 		var late func() error
@@ -362,5 +255,54 @@ func TestCompleteClaim(t *testing.T) {
 			return nil
 		})), lumeoProvider.event())
 		require.ErrorIs(t, late(), hookonce.ErrNotClaimed)
+	})
+}
+
+// outageStore fails or hangs in Complete until a given time.
+type outageStore struct {
+	hookonce.Store
+	until time.Time
+	hangs bool
+}
+
+func (s outageStore) Complete(ctx context.Context, key string, keep time.Duration) error {
+	if time.Now().After(s.until) {
+		return s.Store.Complete(ctx, key, keep)
+	}
+	if s.hangs {
+		<-ctx.Done()
+	}
+	return errors.New("the database is restarting")
+}
+
+func TestARecordIsRetriedWhileTheClaimLasts(t *testing.T) {
+	eachProvider(t, func(t *testing.T, p provider) {
+		rules, err := p.scheme.Rules()
+		require.NoError(t, err)
+		for _, outage := range []time.Duration{time.Second, 30 * time.Second, time.Hour} {
+			for _, takes := range []time.Duration{0, rules.AnswerWithin / 2, rules.AnswerWithin - 100*time.Millisecond} {
+				for _, hangs := range []bool{false, true} {
+					synctest.Test(t, func(t *testing.T) {
+						rc := newRig(t, p.scheme, withStore(outageStore{hookonce.NewMemoryStore(), time.Now().Add(outage), hangs}))
+						var runs counter
+						handler := rc.Handle(onDelivery(func(*hookonce.Delivery) { runs.Add(1); time.Sleep(takes) }))
+						require.Equal(t, 204, deliver(handler, p.event()))
+						assert.Less(t, rc.last().Duration, rules.AnswerWithin)
+						if outage > rules.AnswerWithin {
+							require.ErrorIs(t, rc.last().Err, hookonce.ErrStoreUnavailable)
+						}
+
+						time.Sleep(time.Minute) // a goroutine that is still there fails the test
+						synctest.Wait()
+						if outage == time.Hour {
+							assert.Regexp(t, "level=ERROR.*never recorded.*restarting", rc.log.String())
+							return
+						}
+						assert.Equal(t, 204, deliver(handler, p.event()))
+						assert.EqualValues(t, 1, runs.Load())
+					})
+				}
+			}
+		}
 	})
 }

@@ -7,8 +7,6 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/hookonce/hookonce/internal/json"
 )
 
 // A Delivery is one authentic event. It holds no secret or signature, and it
@@ -65,8 +63,8 @@ func newDelivery(rules *Rules) *Delivery {
 
 const maxIDBytes = 512
 
-// settleIdentity makes sure that every store and queue can hold ID and Type.
-func (d *Delivery) settleIdentity() error {
+// normalize makes sure that every store and queue can hold ID and Type.
+func (d *Delivery) normalize() error {
 	switch {
 	case d.Type == "":
 		return fmt.Errorf("%w: the event has no type", ErrMalformedEvent)
@@ -78,26 +76,14 @@ func (d *Delivery) settleIdentity() error {
 		return fmt.Errorf("%w: the event id has a control character or broken UTF-8", ErrMalformedEvent)
 	}
 	// A contract names its own events, and PostgreSQL's jsonb refuses NUL.
-	if strings.IndexByte(d.Type, 0) >= 0 {
-		d.Type = strings.ReplaceAll(d.Type, "\x00", "\ufffd")
-	}
+	d.Type = strings.ReplaceAll(d.Type, "\x00", "\ufffd")
 	return nil
 }
 
 // isPlainText refuses U+FFFD too: different broken ids all decode to it.
 func isPlainText(text string) bool {
-	for _, r := range text {
-		if unicode.IsControl(r) || r == utf8.RuneError {
-			return false
-		}
-	}
-	return true
+	return !strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) || r == utf8.RuneError })
 }
 
-// peekBody reads the named top-level members of an authentic body.
-func peekBody(body []byte, names []string, values []json.Value) error {
-	if err := json.Peek(body, names, values); err != nil {
-		return fmt.Errorf("%w: the body: %w", ErrMalformedEvent, err)
-	}
-	return nil
-}
+// malformed is the error for an authentic body that cannot be read.
+func malformed(cause error) error { return fmt.Errorf("%w: the body: %w", ErrMalformedEvent, cause) }

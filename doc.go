@@ -9,14 +9,15 @@
 // acknowledged without being handled.
 //
 // Your code is a [Router] of typed handlers, given to [Receiver.Handle], or any
-// http.Handler, given to [Receiver.Wrap]. The topics and payload types are in
+// http.Handler, given to [Receiver.Wrap], which must write a 2xx to succeed.
+// The topics and payload types are in
 // event/lumeo, event/luma and event/lumeus.
 //
 // A crash can make a handler run twice. CompleteTx, in package store/sqlstore,
 // lets only one of those runs commit to your database.
 //
 // To answer first and work later, put the [Delivery] on a job queue, and let the
-// worker give it to [Router.HandleDelivery] or [Receiver.Process].
+// worker give it to [Worker.Process].
 //
 // Package hooktest signs requests for your tests. [Rules], [Request] and
 // [CompleteClaim] matter only if you write a scheme or a store of your own.

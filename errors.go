@@ -81,3 +81,15 @@ func (e *ClockError) Error() string {
 
 // Unwrap returns [ErrInvalidSignature].
 func (e *ClockError) Unwrap() error { return ErrInvalidSignature }
+
+// PanicError is the [ErrHandlerFailed] of a handler, or other code of yours, that panicked.
+type PanicError struct {
+	Value any    // what was given to panic
+	Stack []byte // as from [runtime/debug.Stack]
+}
+
+// Error gives the value.
+func (e *PanicError) Error() string { return fmt.Sprintf("%v: panic: %v", ErrHandlerFailed, e.Value) }
+
+// Unwrap returns [ErrHandlerFailed].
+func (e *PanicError) Unwrap() error { return ErrHandlerFailed }

@@ -10,6 +10,7 @@ import (
 	"github.com/hookonce/hookonce/internal/header"
 	"github.com/hookonce/hookonce/internal/json"
 	"github.com/hookonce/hookonce/internal/mac"
+	"github.com/hookonce/hookonce/internal/secret"
 )
 
 const (
@@ -40,7 +41,7 @@ func (s Luma) Rules() (Rules, error) {
 }
 
 // Key implements [Scheme]. The key is the whole "whsec_" text.
-func (Luma) Key(secret string) ([]byte, error) { return prefixedKey(secret) }
+func (Luma) Key(text string) ([]byte, error) { return secret.Prefixed(text) }
 
 // Verify implements [Scheme].
 func (Luma) Verify(r Request) (*Delivery, error) {
@@ -55,17 +56,17 @@ func (Luma) Verify(r Request) (*Delivery, error) {
 	if d.ID = r.Header(lumaIDHeader); d.ID == "" {
 		return nil, fmt.Errorf("%w: the %s header is missing", ErrMalformedEvent, lumaIDHeader)
 	}
-	var members [1]json.Value
-	if err := peekBody(d.Body, []string{"type"}, members[:]); err != nil {
-		return nil, err
+	var eventType json.Value
+	if err := json.Peek(d.Body, json.Want("type", &eventType)); err != nil {
+		return nil, malformed(err)
 	}
-	d.Type = string(members[0].Text())
+	d.Type = string(eventType.Text())
 	return d, nil
 }
 
 // Sign implements [Scheme], with one v1 for each secret.
 func (s Luma) Sign(d *Delivery, secrets ...string) (http.Header, error) {
-	keys, err := signingKeys(s, secrets)
+	keys, err := secret.SigningKeys(secrets, s.Key)
 	if err != nil {
 		return nil, err
 	}

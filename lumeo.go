@@ -2,11 +2,13 @@ package hookonce
 
 import (
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/header"
 	"github.com/hookonce/hookonce/internal/json"
 	"github.com/hookonce/hookonce/internal/mac"
+	"github.com/hookonce/hookonce/internal/secret"
 )
 
 // Lumeo is the [Scheme] of Lumeo payouts. Lumeo signs no time, so the record of
@@ -28,11 +30,12 @@ func (Lumeo) Rules() (Rules, error) {
 }
 
 // Key implements [Scheme]. The key is the secret as text.
-func (Lumeo) Key(secret string) ([]byte, error) { return []byte(secret), nil }
+func (Lumeo) Key(text string) ([]byte, error) { return []byte(text), nil }
 
 // Verify implements [Scheme].
 func (Lumeo) Verify(r Request) (*Delivery, error) {
-	sum, ok := mac.ParseHex(r.Header(header.LumeoSignature))
+	first, _, _ := strings.Cut(r.Header(header.LumeoSignature), ",") // a proxy may have added its own
+	sum, ok := mac.ParseHex(first)
 	if !ok {
 		return nil, r.badHeader(header.LumeoSignature, "<64 hex digits>")
 	}
@@ -40,21 +43,17 @@ func (Lumeo) Verify(r Request) (*Delivery, error) {
 		return nil, err
 	}
 	d := r.delivery
-	var members [2]json.Value
-	if err := peekBody(d.Body, []string{"id", "type"}, members[:]); err != nil {
-		return nil, err
+	var id, eventType json.Value
+	if err := json.Peek(d.Body, json.Want("id", &id), json.Want("type", &eventType)); err != nil {
+		return nil, malformed(err)
 	}
-	id := members[0].Text()
-	if members[0].IsNumber() {
-		id = members[0]
-	}
-	d.ID, d.Type = string(id), string(members[1].Text())
+	d.ID, d.Type = string(id.TextOrNumber()), string(eventType.Text())
 	return d, nil
 }
 
 // Sign implements [Scheme]. Lumeo sends one signature, so the last secret signs.
 func (s Lumeo) Sign(d *Delivery, secrets ...string) (http.Header, error) {
-	keys, err := signingKeys(s, secrets)
+	keys, err := secret.SigningKeys(secrets, s.Key)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,9 @@ import (
 
 	"github.com/hookonce/hookonce/internal/header"
 	"github.com/hookonce/hookonce/internal/json"
+	"github.com/hookonce/hookonce/internal/lumeus"
 	"github.com/hookonce/hookonce/internal/mac"
+	"github.com/hookonce/hookonce/internal/secret"
 )
 
 const (
@@ -36,13 +38,27 @@ type Lumeus struct {
 	Tolerance time.Duration
 }
 
+// LumeusContext holds the signed facts about one Lumeus delivery.
+type LumeusContext struct {
+	// DeliveryID differs between an event's delivery and its redelivery. It is negative for a test.
+	DeliveryID int64 `json:"delivery_id"`
+	// SubscriptionID is the subscription that matched the event.
+	SubscriptionID string `json:"subscription_id"`
+	// Lane is "live", "replay" or "test".
+	Lane string `json:"lane"`
+	// ReplayJobID is set on the replay lane.
+	ReplayJobID string `json:"replay_job_id,omitzero"`
+	// Generation changes after a Testnet reset.
+	Generation string `json:"generation"`
+}
+
 // Rules implements [Scheme]. An event without a handler is acknowledged, since a
 // failure would hold up every later event for four minutes. Mainnet events are
 // remembered for ever, because a gap may be filled from any time in the past.
 func (s Lumeus) Rules() (Rules, error) {
 	rules := Rules{
 		Provider:     "lumeus",
-		Network:      lumeusNetwork([]byte(strings.ToLower(strings.TrimSpace(s.Network)))),
+		Network:      lumeus.Network([]byte(strings.ToLower(strings.TrimSpace(s.Network)))),
 		Tolerance:    cmp.Or(s.Tolerance, 300*time.Second),
 		MaxBodyBytes: 256 << 10,
 		Retention:    Forever,
@@ -63,7 +79,7 @@ func (s Lumeus) Rules() (Rules, error) {
 }
 
 // Key implements [Scheme]. The key is the whole "whsec_" text.
-func (Lumeus) Key(secret string) ([]byte, error) { return prefixedKey(secret) }
+func (Lumeus) Key(text string) ([]byte, error) { return secret.Prefixed(text) }
 
 // Verify implements [Scheme]. During a rotation either pair of signatures will do.
 func (s Lumeus) Verify(r Request) (*Delivery, error) {
@@ -78,24 +94,24 @@ func (s Lumeus) Verify(r Request) (*Delivery, error) {
 		return nil, err
 	}
 	d := r.delivery
-	context, err := parseLumeusContext(signed)
+	context, err := lumeus.Parse(signed)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrInvalidContext, err)
 	}
-	event, err := readLumeusEvent(d.Body)
+	event, err := lumeus.ReadEvent(d.Body)
 	if err != nil {
-		return nil, err
+		return nil, malformed(err)
 	}
-	if fault := context.mismatch(&r, &event); fault != "" {
+	if fault := context.Mismatch(&event, d.Body, context.Lane == "test" && r.Header(lumeusTestHeader) == "true"); fault != "" {
 		return nil, fmt.Errorf("%w: %s", ErrContextBodyMismatch, fault)
 	}
-	if err := event.describe(d); err != nil {
+	if err := identifyLumeus(d, &event); err != nil {
 		return nil, err
 	}
 	if want := strings.TrimSpace(s.SubscriptionID); want != "" && !strings.EqualFold(want, context.SubscriptionID) {
 		return nil, fmt.Errorf("%w: the event is not from subscription %q", ErrUnexpectedSource, want)
 	}
-	d.Lumeus = context.LumeusContext
+	d.Lumeus = new(LumeusContext(context.Facts))
 	return d, nil
 }
 
@@ -116,9 +132,9 @@ func (names lumeusHeaders) authenticate(r *Request) ([]byte, error) {
 		return nil, fmt.Errorf("%w: %s or %s is missing: a proxy may be stripping X-Webhook-* headers",
 			ErrMissingContext, lumeusContextHeader, names.context)
 	}
-	context, err := decodeLumeusContext(encoded)
+	context, err := lumeus.Decode(encoded)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", ErrInvalidContext, err)
 	}
 	contextTimestamp, sum, ok := header.ParseStrict(signature)
 	if !ok || contextTimestamp != timestamp || !key.Sum(prefix, context).In([]mac.Sum{sum}) {
@@ -138,64 +154,27 @@ func (s Lumeus) UnverifiedDelivery(record []byte) (*Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	// No signature shows that the record is whole, so its syntax must.
-	if err := json.Unmarshal(record, new(struct{})); err != nil {
-		return nil, fmt.Errorf("%w: the record: %w", ErrMalformedEvent, err)
-	}
 	d := newDelivery(&rules)
 	d.Body = bytes.Clone(record)
-	event, err := readLumeusEvent(d.Body)
-	if err != nil {
+	event, err := lumeus.ReadEvent(d.Body)
+	// No signature shows that the record is whole, so its syntax must.
+	if err := cmp.Or(err, json.Unmarshal(record, new(struct{}))); err != nil {
+		return nil, malformed(err)
+	}
+	if err := identifyLumeus(d, &event); err != nil {
 		return nil, err
 	}
-	if err := event.describe(d); err != nil {
-		return nil, err
-	}
-	if err := d.settleIdentity(); err != nil {
+	if err := d.normalize(); err != nil {
 		return nil, err
 	}
 	return d, nil
 }
 
-// lumeusEvent is the part of a body that says which event it is.
-type lumeusEvent struct {
-	id, kind, name []byte
-	network        string
-}
-
-func readLumeusEvent(body []byte) (lumeusEvent, error) {
-	var m [4]json.Value
-	err := peekBody(body, []string{"id", "kind", "type", "network"}, m[:])
-	return lumeusEvent{id: m[0].Text(), kind: m[1].Text(), name: m[2].Text(), network: lumeusNetwork(m[3].Text())}, err
-}
-
-func (e *lumeusEvent) isTest() bool { return string(e.kind) == "test" }
-
-// describe copies the event's identity to d, if it is from d's network.
-func (e *lumeusEvent) describe(d *Delivery) error {
-	if e.network != d.Network {
-		return fmt.Errorf("%w: the event's network is %.20q, not %q", ErrUnexpectedSource, e.network, d.Network)
+// identifyLumeus copies the event's identity to d, if it is from d's network.
+func identifyLumeus(d *Delivery, e *lumeus.Event) error {
+	if e.Network != d.Network {
+		return fmt.Errorf("%w: the event's network is %.20q, not %q", ErrUnexpectedSource, e.Network, d.Network)
 	}
-	d.ID, d.Test, d.BodyIsPayload = string(e.id), e.isTest(), true
-	switch string(e.kind) {
-	case "token_transfer", "balance", "test":
-		d.Type = string(e.name)
-	default:
-		// Anyone can deploy a contract that calls its event "transfer".
-		if len(e.kind)+len(e.name) > 0 {
-			d.Type = string(e.kind) + ":" + string(e.name)
-		}
-	}
+	d.ID, d.Type, d.Test, d.BodyIsPayload = string(e.ID), e.Type(), e.IsTest(), true
 	return nil
-}
-
-// lumeusNetwork gives each network one spelling.
-func lumeusNetwork(name []byte) string {
-	switch string(name) {
-	case "mainnet", "pubnet":
-		return "mainnet"
-	case "testnet":
-		return "testnet"
-	}
-	return string(name)
 }

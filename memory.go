@@ -63,6 +63,7 @@ type memoryStore struct {
 	mu      sync.Mutex
 	claims  map[digest]memoryClaim
 	sweepAt int            // the number of claims at which expired ones are removed
+	swept   time.Duration  // when claims was last made anew
 	records []memoryRecord // a ring, once it has reached limit
 	oldest  int
 	// laps index the records of this lap of the ring and of the one before. A single
@@ -92,6 +93,7 @@ func (m *memoryStore) Claim(_ context.Context, key, owner string, ttl time.Durat
 	k, o, now := m.digest(key), m.digest(owner), time.Since(m.born)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.sweepWhenDue(now)
 	if m.liveRecord(k, now) != nil {
 		return Done, nil
 	}
@@ -99,12 +101,20 @@ func (m *memoryStore) Claim(_ context.Context, key, owner string, ttl time.Durat
 		return Held, nil
 	}
 	m.claims[k] = memoryClaim{owner: o, expires: after(now, ttl)}
-	// Sweeping only when the count has doubled keeps the cost of a claim constant.
-	if len(m.claims) >= m.sweepAt {
-		maps.DeleteFunc(m.claims, func(_ digest, c memoryClaim) bool { return now >= c.expires })
-		m.sweepAt = max(2*len(m.claims), minClaimsToSweep)
-	}
 	return Acquired, nil
+}
+
+// sweepWhenDue drops expired claims. Waiting until their count has doubled, or a
+// minute has passed, keeps the cost of a claim constant.
+func (m *memoryStore) sweepWhenDue(now time.Duration) {
+	if len(m.claims) < m.sweepAt && now-m.swept < time.Minute {
+		return
+	}
+	maps.DeleteFunc(m.claims, func(_ digest, c memoryClaim) bool { return now >= c.expires })
+	if now-m.swept >= time.Minute {
+		m.claims, m.swept = maps.Collect(maps.All(m.claims)), now // a map never shrinks, so only a new one frees memory
+	}
+	m.sweepAt = max(2*len(m.claims), minClaimsToSweep)
 }
 
 func (m *memoryStore) Complete(_ context.Context, key string, keep time.Duration) error {

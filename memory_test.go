@@ -109,3 +109,18 @@ func TestTenThousandReceiversAreCheap(t *testing.T) {
 	assert.Less(t, liveHeap()-empty, int64(10<<20))
 	runtime.KeepAlive(receivers)
 }
+
+func TestMemoryStoreGivesBackExpiredClaims(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		empty, store := liveHeap(), hookonce.NewMemoryStore()
+		for i := range 100_001 {
+			if i == 100_000 {
+				time.Sleep(time.Hour)
+			}
+			_, err := store.Claim(t.Context(), strconv.Itoa(i), "owner", 20*time.Minute)
+			require.NoError(t, err)
+		}
+		assert.Less(t, liveHeap()-empty, int64(100<<10))
+		runtime.KeepAlive(store)
+	})
+}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -22,21 +21,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/event/luma"
 	"github.com/hookonce/hookonce/hooktest"
 )
-
-// recovering stands for a host's recovery middleware.
-func recovering(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer func() {
-			if recover() != nil {
-				w.WriteHeader(http.StatusInternalServerError)
-			}
-		}()
-		next.ServeHTTP(w, r)
-	})
-}
 
 func statusFrom(t *testing.T, server *httptest.Server, e hooktest.Event) int {
 	t.Helper()
@@ -75,6 +61,10 @@ func TestAHandlerThatFailsOnceRunsTwice(t *testing.T) {
 		"a bare ErrDuplicate": handled(func() error { return hookonce.ErrDuplicate }),
 		"panic":               handled(func() error { panic("boom") }),
 		"wrapped 500":         wrapped(func(w http.ResponseWriter) { w.WriteHeader(500) }),
+		"wrapped silence":     wrapped(func(http.ResponseWriter) {}),
+		"wrapped flush alone": wrapped(func(w http.ResponseWriter) { w.(http.Flusher).Flush() }),
+		"wrapped 103 alone":   wrapped(func(w http.ResponseWriter) { w.WriteHeader(103) }),
+		"ErrAbortHandler":     handled(func() error { panic(http.ErrAbortHandler) }),
 		"wrapped 103, 500":    wrapped(func(w http.ResponseWriter) { w.WriteHeader(103); w.WriteHeader(500) }),
 		"wrapped panic":       wrapped(func(http.ResponseWriter) { panic("boom") }),
 		"wrapped 200, flush, panic": wrapped(func(w http.ResponseWriter) {
@@ -86,7 +76,7 @@ func TestAHandlerThatFailsOnceRunsTwice(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachProvider(t, func(t *testing.T, p provider) {
 				var runs atomic.Int64
-				server := httptest.NewServer(recovering(build(newRig(t, p.scheme), func() bool { return runs.Add(1) == 1 })))
+				server := httptest.NewServer(build(newRig(t, p.scheme), func() bool { return runs.Add(1) == 1 }))
 				defer server.Close()
 				for _, want := range []int{500, 204, 204} {
 					require.Equal(t, want, statusFrom(t, server, p.event()))
@@ -128,58 +118,6 @@ func TestAHangUpDuringAFailingAttemptFreesTheEvent(t *testing.T) {
 	assert.Equal(t, 204, statusFrom(t, server, lumeoProvider.event()))
 	assert.Equal(t, 204, statusFrom(t, server, lumeoProvider.event()))
 	assert.EqualValues(t, 2, runs.Load())
-}
-
-func TestAPanicReachesTheServerWithNothingSent(t *testing.T) {
-	rc := newRig(t, hookonce.Lumeo{})
-	handler := rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("X-Paid", "yes")
-		w.WriteHeader(http.StatusOK)
-		panic("boom")
-	}))
-	w := httptest.NewRecorder()
-	require.PanicsWithValue(t, "boom", func() { handler.ServeHTTP(w, lumeoProvider.event().Request("/")) })
-	assert.Empty(t, w.Header())
-	assert.Equal(t, hookonce.OutcomePanicked, rc.last().Outcome)
-
-	server := httptest.NewUnstartedServer(handler)
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.Start()
-	defer server.Close()
-	_, err := server.Client().Do(lumeoProvider.event().Request(server.URL)) //nolint:bodyclose // there is no response
-	require.ErrorIs(t, err, io.EOF)
-}
-
-func TestWrapPassesRequestAndAnswerOn(t *testing.T) {
-	body := hooktest.Sample(hookonce.Luma{}, luma.GuestRegistered)
-	handler := newRig(t, hookonce.Luma{}).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		read, err := io.ReadAll(r.Body)
-		assert.NoError(t, err)
-		assert.Equal(t, body, read)
-		d, _ := hookonce.FromContext(r.Context())
-		e, err := luma.GuestRegistered.Decode(d)
-		assert.NoError(t, err)
-		assert.Equal(t, "test", e.Receiver)
-		w.Header().Set("X-Inner", w.Header().Get("X-Outer"))
-		w.WriteHeader(http.StatusAccepted)
-		_, _ = io.WriteString(w, e.Data.UserEmail)
-	}))
-	w := httptest.NewRecorder()
-	w.Header().Set("X-Outer", "1")
-	handler.ServeHTTP(w, lumaProvider.event().Request("/"))
-	requireAnswer(t, w, 202, "ines.okafor@example.com")
-	assert.Equal(t, http.Header{"X-Outer": {"1"}, "X-Inner": {"1"}}, w.Header())
-}
-
-func TestWrappedSilence(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		takes := 31 * time.Second
-		handler := newRig(t, hookonce.Lumeo{}).Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(takes) }))
-		requireAnswer(t, serve(handler, lumeoProvider.event().Request("/")), 500, "handler_failed")
-		takes = 29 * time.Second
-		assert.Equal(t, 200, deliver(handler, lumeoProvider.event()))
-		assert.Equal(t, 204, deliver(handler, lumeoProvider.event()))
-	})
 }
 
 func TestHandlerContext(t *testing.T) {
@@ -294,36 +232,57 @@ func TestASlowBodyDoesNotStretchTheTolerance(t *testing.T) {
 	})
 }
 
-func TestOneRecordAndOneResultPerRequest(t *testing.T) {
-	rc := newRig(t, hookonce.Luma{})
-	events := hookonce.NewRouter()
-	hookonce.On(events, luma.GuestRegistered, func(context.Context, hookonce.Event[luma.Guest]) error { return nil })
-	hookonce.On(events, "guest.updated", func(context.Context, hookonce.Event[struct {
-		Email time.Time `json:"user_email"`
-	}]) error {
-		return nil
-	})
-	for i, step := range []struct {
-		event   hooktest.Event
-		outcome hookonce.Outcome
-		status  int
-		level   string
-	}{
-		{lumaProvider.event(), hookonce.OutcomeHandled, 204, "DEBUG"},
-		{lumaProvider.event(), hookonce.OutcomeDuplicate, 204, "DEBUG"},
-		{lumaProvider.event().Stale(), hookonce.OutcomeRejected, 401, "WARN"},
-		{sample(hookonce.Luma{}, luma.EventCreated), hookonce.OutcomeNoHandler, 204, "WARN"},
-		{sample(hookonce.Luma{}, luma.GuestUpdated), hookonce.OutcomeFailed, 500, "ERROR"},
-	} {
-		rc.log.Reset()
-		assert.Equal(t, step.status, deliver(rc.Handle(events), step.event))
-		require.Len(t, rc.results, i+1)
-		assert.Equal(t, step.outcome, rc.last().Outcome)
-		assert.Equal(t, step.status, rc.last().Status)
-		assert.Equal(t, 1, strings.Count(rc.log.String(), "\n"))
-		assert.Contains(t, rc.log.String(), "level="+step.level)
-		assert.NotContains(t, rc.log.String(), "okafor")
+func TestAChunkedBodyTakesLittleMoreThanTheLimit(t *testing.T) {
+	for _, limit := range []int64{256 << 10, 3_000_000, 4 << 20} {
+		for _, size := range []int64{limit, 2 * limit} {
+			handler := newRig(t, hookonce.Lumeo{}, func(c *hookonce.Config) { c.MaxBodyBytes = limit }).Handle(new(counter))
+			r := httptest.NewRequest(http.MethodPost, "/", io.LimitReader(new(endless), size))
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			assert.Equal(t, size > limit, serve(handler, r).Code == 413)
+			runtime.ReadMemStats(&after)
+			assert.Less(t, float64(after.TotalAlloc-before.TotalAlloc), 1.3*float64(limit)+16<<10)
+		}
 	}
-	assert.Contains(t, rc.log.String(), "code=decode_failed")
-	assert.Contains(t, rc.log.String(), "/data/user_email")
+}
+
+// pipeListener serves connections that a synctest bubble can wait on.
+type pipeListener chan net.Conn
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, ok := <-l; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+func (l pipeListener) Close() error { close(l); return nil }
+func (pipeListener) Addr() net.Addr { return &net.UnixAddr{} }
+
+func TestAStalledSenderIsCutOff(t *testing.T) {
+	type statusRecorder struct{ http.ResponseWriter } // with no Unwrap, as people write it
+	for _, c := range []struct {
+		method, want        string
+		readTimeout, within time.Duration
+	}{
+		{"POST", "400", 0, 30 * time.Second}, {"PUT", "405", 0, 30 * time.Second},
+		{"POST", "400", time.Hour, 30 * time.Second}, {"POST", "400", time.Second, time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			handler, listener := newRig(t, hookonce.Luma{}).Handle(new(counter)), make(pipeListener)
+			server := &http.Server{ReadTimeout: c.readTimeout, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				handler.ServeHTTP(&statusRecorder{w}, r)
+			})}
+			go func() { _ = server.Serve(listener) }()
+			client, accepted := net.Pipe()
+			listener <- accepted
+			began := time.Now()
+			_, err := io.WriteString(client, c.method+" / HTTP/1.1\r\nHost: x\r\nContent-Length: 10\r\n\r\n{")
+			require.NoError(t, err)
+			answer, err := io.ReadAll(client)
+			require.NoError(t, err)
+			assert.Contains(t, string(answer), "HTTP/1.1 "+c.want)
+			assert.LessOrEqual(t, time.Since(began), c.within)
+			require.NoError(t, server.Close())
+		})
+	}
 }

@@ -56,13 +56,13 @@ func decodeAs[T any](d *Delivery, unmarshal func([]byte, any) error) (Event[T], 
 		err = d.unmarshal(data)
 	case d.BodyIsPayload:
 		data = new(T)
-		err = unmarshal(d.Body, data)
+		err = json.Describe(unmarshal(d.Body, data), data)
 	default:
 		// Cutting "data" out first would cost a pass of our decoder.
 		var envelope struct {
 			Data *T `json:"data"`
 		}
-		if err = unmarshal(d.Body, &envelope); err == nil && envelope.Data == nil {
+		if err = json.Describe(unmarshal(d.Body, &envelope), &envelope); err == nil && envelope.Data == nil {
 			err = errNoData
 		}
 		data = envelope.Data
@@ -133,5 +133,5 @@ func newWithEmbedded(t reflect.Type, seen map[reflect.Type]bool) reflect.Value {
 }
 
 func decodeError(d *Delivery, cause error) error {
-	return fmt.Errorf("%w: %q: %w", ErrDecodeFailed, d.Type, cause)
+	return fmt.Errorf("%w: %.200q: %w", ErrDecodeFailed, d.Type, cause)
 }

@@ -3,61 +3,23 @@ package hookonce
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
-	"net/url"
-	"strings"
+	"net/http"
 	"time"
-)
 
-// Config sets up a [Receiver].
-type Config struct {
-	// Name is required, and must never change: every stored key starts with it.
-	// Replicas share it, and every other endpoint or worker has its own.
-	// It is trimmed, and may have up to 200 bytes.
-	Name string
-	// Scheme is required: the provider's rules.
-	Scheme Scheme
-	// Secrets is required, and read as by [NewVerifier].
-	Secrets []string
-	// Store is required. [NewMemoryStore] needs no database, but forgets.
-	Store Store
-
-	// Logger gets one record for each request, with success at debug level, and
-	// never a signature or a payload. nil: [slog.Default].
-	Logger *slog.Logger
-	// Timeout is the handler's budget. The claim lasts 10 s longer, and must end
-	// before the provider's retries do. 0: 30 s.
-	Timeout time.Duration
-	// MaxBodyBytes is the largest body accepted. 0: 4 MiB, or for Lumeus 256 KiB.
-	MaxBodyBytes int64
-	// Retention is how long a handled event is remembered. It must cover the
-	// provider's retries and the clock tolerance. 0: [Forever] for Lumeo and Lumeus
-	// mainnet, 30 days for Luma and Lumeus testnet.
-	Retention time.Duration
-	// HandleTests passes test deliveries to the handler, with no claim and no
-	// dedupe. false: they are verified, answered and dropped.
-	HandleTests bool
-	// OnResult is called once for each request, on its goroutine, for metrics. nil: none.
-	OnResult func(context.Context, Result)
-}
-
-const (
-	maxNameBytes   = 200
-	defaultTimeout = 30 * time.Second
-	// claimMargin keeps a claim alive through the store calls around the handler.
-	claimMargin = 10 * time.Second
+	"github.com/hookonce/hookonce/internal/key"
 )
 
 // A Receiver verifies, deduplicates and handles the webhooks of one endpoint.
-// It is safe for concurrent use, owns no goroutine and needs no closing.
-// Printing it shows no secret.
+// It is safe for concurrent use and needs no closing. Printing it shows no secret.
 type Receiver struct {
-	config    Config // with defaults filled in, and no Secrets
-	verifier  *Verifier
-	rules     *Rules
-	keyPrefix string
+	reporter
+	deduper      deduper
+	verifier     *Verifier
+	rules        *Rules
+	source       string // the start of its keys
+	maxBodyBytes int64
+	handleTests  bool
 }
 
 // NewReceiver returns a receiver, or an error that names what is wrong with c.
@@ -67,43 +29,15 @@ func NewReceiver(c Config) (*Receiver, error) {
 		return nil, err
 	}
 	rules := &verifier.rules
-	c.Secrets = nil
-	c.Name = strings.TrimSpace(c.Name)
-	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
-	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, rules.MaxBodyBytes)
-	c.Retention = cmp.Or(c.Retention, rules.Retention)
-	if err := c.validate(rules); err != nil {
-		return nil, fmt.Errorf("hookonce: %w", err)
+	if err := c.prepare(rules); err != nil {
+		return nil, err
 	}
-	// Escaping keeps the separators of a key out of every part but the last.
-	prefix := url.QueryEscape(c.Name) + "/" + url.QueryEscape(rules.Provider)
-	if rules.Network != "" {
-		prefix += "@" + url.QueryEscape(rules.Network)
-	}
-	return &Receiver{config: c, verifier: verifier, rules: rules, keyPrefix: prefix}, nil
-}
-
-func (c *Config) validate(rules *Rules) error {
-	retries := rules.retryWindow()
-	switch {
-	case c.Name == "":
-		return errors.New("Config.Name is required")
-	case len(c.Name) > maxNameBytes || !isPlainText(c.Name):
-		return fmt.Errorf("Config.Name must be UTF-8 of up to %d bytes, with no control character", maxNameBytes)
-	case c.Store == nil:
-		return errors.New("Config.Store is required: use a durable store, or NewMemoryStore()")
-	case c.Timeout < 0 || c.MaxBodyBytes < 0 || c.Retention < 0:
-		return errors.New("Config.Timeout, MaxBodyBytes and Retention must not be negative")
-	case c.Timeout < time.Millisecond:
-		return fmt.Errorf("Config.Timeout is only %v: multiply by a unit, such as time.Second", c.Timeout)
-	case c.Timeout >= cmp.Or(retries, Forever)-claimMargin:
-		return fmt.Errorf("Config.Timeout %v is too long: after a crash the claim would outlast %s's retries (%v), and the event would be lost",
-			c.Timeout, rules.Provider, retries)
-	case c.Retention < retries || c.Retention/2 < rules.Tolerance:
-		return fmt.Errorf("Config.Retention %v is too short: it must cover %s's retries (%v) and twice the tolerance (%v), or a duplicate would run",
-			c.Retention, rules.Provider, retries, rules.Tolerance)
-	}
-	return nil
+	return &Receiver{
+		reporter: reporter{c.Name, rules.Provider, rules.AckUnhandled, c.Logger, c.OnResult},
+		deduper:  deduper{c.Store, c.Logger, c.Timeout, c.Retention, rules.AnswerWithin},
+		verifier: verifier, rules: rules, source: key.Source(c.Name, rules.Provider, rules.Network),
+		maxBodyBytes: c.MaxBodyBytes, handleTests: c.HandleTests,
+	}, nil
 }
 
 // SetSecrets replaces the secrets while requests run. See [Verifier.SetSecrets].
@@ -114,58 +48,107 @@ func (rc *Receiver) Rotate(secret string, grace time.Duration) error {
 	return rc.verifier.Rotate(secret, grace)
 }
 
-// Process is claim, handler and complete without HTTP. It serves workers on
-// at-least-once queues, callers of [Verifier.Verify], and gap filling with
-// [Lumeus.UnverifiedDelivery]. It trusts d, and leaves it unchanged.
+// Receive is [Receiver.Handle] for a platform that gives you headers and a body
+// in place of an HTTP request. It has the same secrets, limits, log and OnResult.
+// Answer with [Result.Status].
+func (rc *Receiver) Receive(ctx context.Context, h http.Header, body []byte, handler Handler) Result {
+	a := &attempt{started: time.Now()}
+	res := rc.protect(a, func() (Outcome, error) { return rc.receive(ctx, a, h, body, handler) })
+	res.Status = rc.status(&res)
+	rc.report(ctx, &res, a.started)
+	return res
+}
+
+func (rc *Receiver) receive(ctx context.Context, a *attempt, h http.Header, body []byte, handler Handler) (_ Outcome, err error) {
+	if int64(len(body)) > rc.maxBodyBytes {
+		return OutcomeRejected, tooLarge(rc.maxBodyBytes)
+	}
+	a.received = time.Now() // after the read, or a slow sender could stretch the tolerance
+	if a.delivery, err = rc.verifier.VerifyAt(a.received, h, body); err != nil {
+		return OutcomeRejected, err
+	}
+	// The handler must finish after the sender hangs up, or a slow one would be cancelled on every attempt.
+	a.limit, _ = ctx.Deadline()
+	return rc.takeIn(context.WithoutCancel(ctx), a, handler)
+}
+
+func tooLarge(limit int64) error {
+	return fmt.Errorf("%w: the limit is %d bytes", ErrBodyTooLarge, limit)
+}
+
+// clockMargin covers replicas whose clocks disagree about a signature's age.
+const clockMargin = 5 * time.Minute
+
+// takeIn gives an authentic delivery its keys, and passes it on to be deduplicated.
+func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
+	d := a.delivery
+	d.Receiver = cmp.Or(d.Receiver, rc.name)
+	switch {
+	case d.Test && !rc.handleTests:
+		return OutcomeTest, nil
+	case !d.Test:
+		a.key = key.Event(rc.source, d.ID)
+		if rc.rules.UnsignedID && !d.SignedAt.IsZero() {
+			a.signatureKey = key.Signature(rc.source, d.SignedAt, d.Body)
+			a.signatureTTL = max(d.SignedAt.Add(rc.rules.Tolerance).Add(clockMargin).Sub(a.received), clockMargin)
+		}
+	}
+	outcome, err := rc.deduper.process(ctx, a, h)
+	if outcome == OutcomeRejected {
+		d.Receiver = "" // a replay was not taken in, so Retry must refuse it
+	}
+	return outcome, err
+}
+
+// Process runs h for a delivery that did not come as a request, unless the event
+// is a duplicate. It serves gap filling with [Lumeus.UnverifiedDelivery]. It
+// checks no signature, and leaves d unchanged.
 //
-// The error is nil exactly when [Receiver.Handle] would answer 2xx; otherwise try
+// The error is nil exactly when [Receiver.Handle] would answer 2xx. Otherwise try
 // again later, unless the outcome is [OutcomeRejected], which will not change.
 // The handler's context ends with ctx, or at [Config.Timeout].
 //
-// A worker needs a Name of its own: under the name that took d in, the event is
-// already done. That is an [ErrSameReceiver], not a duplicate.
+// A delivery that this receiver took in is an [ErrSameReceiver]: use
+// [Receiver.Retry] if it failed, and a [Worker] if it comes from a queue.
 func (rc *Receiver) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
-	start := time.Now()
-	res := rc.newResult()
-	defer rc.report(ctx, &res, start)
-
-	var own Delivery
-	if d != nil {
-		own = *d
-	}
-	if err := rc.checkSource(&own, h); err != nil {
-		res.Outcome, res.Err = OutcomeRejected, err
-		return res.Outcome, err
-	}
-	res.Delivery = &own
-	res.Outcome, res.Err = rc.dedupe(ctx, &own, h, start, time.Time{})
-	if rc.acknowledges(res.Outcome) {
-		return res.Outcome, nil
-	}
-	return res.Outcome, res.Err
+	return rc.call(ctx, d, func(a *attempt) (Outcome, error) {
+		if d.Receiver == rc.name {
+			return OutcomeRejected, fmt.Errorf("%w: %q took this delivery in: call Retry if it failed, or use NewWorker if it comes from a queue",
+				ErrSameReceiver, rc.name)
+		}
+		return rc.takeInUnsigned(ctx, a, h)
+	})
 }
 
-func (rc *Receiver) checkSource(d *Delivery, h Handler) error {
-	if err := d.settleIdentity(); err != nil {
-		return err
-	}
-	if d.Provider != rc.rules.Provider || d.Network != rc.rules.Network {
-		return fmt.Errorf("%w: the delivery has provider %q and network %q, and the receiver %q and %q",
+// Retry is [Receiver.Process] for a delivery that this receiver took in and that
+// failed, such as the one in a [Result]. If the event has been handled since, the
+// outcome is [OutcomeDuplicate]. Any other delivery is an [ErrUnexpectedSource].
+func (rc *Receiver) Retry(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
+	return rc.call(ctx, d, func(a *attempt) (Outcome, error) {
+		if d.Receiver != rc.name {
+			return OutcomeRejected, fmt.Errorf("%w: Retry is for deliveries that %q took in, and this one's Receiver is %.200q",
+				ErrUnexpectedSource, rc.name, d.Receiver)
+		}
+		return rc.takeInUnsigned(ctx, a, h)
+	})
+}
+
+// takeInUnsigned is takeIn for a delivery that this receiver has not just verified.
+func (rc *Receiver) takeInUnsigned(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
+	if d := a.delivery; d.Provider != rc.rules.Provider || d.Network != rc.rules.Network {
+		return OutcomeRejected, fmt.Errorf("%w: the delivery has provider %.200q and network %.200q, and the receiver %q and %q",
 			ErrUnexpectedSource, d.Provider, d.Network, rc.rules.Provider, rc.rules.Network)
 	}
-	if d.Receiver == rc.config.Name {
-		return fmt.Errorf("%w: %q took this delivery in: give a worker's receiver another Name, or to try a failed delivery again, clear its Receiver",
-			ErrSameReceiver, d.Receiver)
+	if err := rc.checkHandler(h); err != nil {
+		return OutcomeRejected, err
 	}
-	return rc.checkRouter(h)
+	return rc.takeIn(ctx, a, h)
 }
 
-// checkRouter catches the wrong provider's router, which would find no handler
-// for any event, and so let Luma's and Lumeus's be acknowledged and lost.
-func (rc *Receiver) checkRouter(h Handler) error {
-	if router, ok := h.(*Router); ok && !router.serves(rc.rules.Provider) {
-		return fmt.Errorf("%w: receiver %q is for %s, and all of the router's topics are another provider's",
-			ErrUnexpectedSource, rc.config.Name, rc.rules.Provider)
+// checkHandler finds, before any event comes, a handler that could take none.
+func (rc *Receiver) checkHandler(h Handler) error {
+	if router, ok := h.(*Router); ok {
+		return router.checkServes(rc.rules.Provider)
 	}
 	return nil
 }

@@ -4,17 +4,17 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"net/http"
+	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/event/lumeus"
-	"github.com/hookonce/hookonce/hooktest"
 )
 
 type ruled struct {
@@ -60,7 +60,7 @@ func requireOutcome(t *testing.T, want hookonce.Outcome, wantErr error) func(hoo
 	}
 }
 
-func TestProcessForAWorker(t *testing.T) {
+func TestProcessUnderAnotherName(t *testing.T) {
 	eachProvider(t, func(t *testing.T, p provider) {
 		store := hookonce.NewMemoryStore()
 		intake := newRig(t, p.scheme, withStore(store))
@@ -77,19 +77,6 @@ func TestProcessForAWorker(t *testing.T) {
 		requireOutcome(t, hookonce.OutcomeDuplicate, nil)(worker.Process(t.Context(), queued, &runs))
 		assert.EqualValues(t, 1, runs.Load())
 		assert.Equal(t, "test", worker.last().Delivery.Receiver)
-	})
-}
-
-func TestAFailedDeliveryCanBeTriedAgainByHand(t *testing.T) {
-	eachProvider(t, func(t *testing.T, p provider) {
-		rc, event := newRig(t, p.scheme), p.event()
-		require.Equal(t, 500, deliver(rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) })), event))
-		d := rc.last().Delivery
-		d.Receiver = ""
-		var runs counter
-		requireOutcome(t, hookonce.OutcomeHandled, nil)(rc.Process(t.Context(), d, &runs))
-		assert.Equal(t, 204, deliver(rc.Handle(&runs), event))
-		assert.EqualValues(t, 1, runs.Load())
 	})
 }
 
@@ -121,30 +108,60 @@ func TestProcessRefuses(t *testing.T) {
 	requireOutcome(t, hookonce.OutcomeRejected, hookonce.ErrMalformedEvent)(process(nil))
 }
 
-func TestGapFilling(t *testing.T) {
-	mainnet := hookonce.Lumeus{Network: "mainnet"}
-	for _, topic := range []string{"transfer", "contract_event:transfer"} {
-		record := bytes.Replace(hooktest.Sample(mainnet, topic), []byte("{"), []byte(`{"paging_token":"7",`), 1)
-		d, err := mainnet.UnverifiedDelivery(record)
-		require.NoError(t, err)
-		assert.Equal(t, topic, d.Type)
-
+func TestRetry(t *testing.T) {
+	eachProvider(t, func(t *testing.T, p provider) {
+		rc, event := newRig(t, p.scheme), p.event()
+		require.Equal(t, 500, deliver(rc.Handle(hookonce.HandlerFunc(explode)), event))
+		d := throughJSON(t, rc.last().Delivery)
 		var runs counter
-		rc := newRig(t, mainnet)
-		requireOutcome(t, hookonce.OutcomeHandled, nil)(rc.Process(t.Context(), d, &runs))
-		requireOutcome(t, hookonce.OutcomeDuplicate, nil)(rc.Process(t.Context(), d, &runs))
-		assert.Equal(t, 204, deliver(rc.Handle(&runs), sample(mainnet, topic)))
+		_, err := rc.Process(t.Context(), d, &runs)
+		require.ErrorContains(t, err, "call Retry")
+		requireOutcome(t, hookonce.OutcomeHandled, nil)(rc.Retry(t.Context(), d, &runs))
+		requireOutcome(t, hookonce.OutcomeDuplicate, nil)(rc.Retry(t.Context(), d, &runs))
+		assert.Equal(t, 204, deliver(rc.Handle(&runs), event))
+
+		other := newRig(t, p.scheme, func(c *hookonce.Config) { c.Name = "other" })
+		requireOutcome(t, hookonce.OutcomeRejected, hookonce.ErrUnexpectedSource)(other.Retry(t.Context(), d, &runs))
 		assert.EqualValues(t, 1, runs.Load())
+	})
+}
 
-		rc = newRig(t, mainnet)
-		assert.Equal(t, 204, deliver(rc.Handle(&runs), sample(mainnet, topic)))
-		requireOutcome(t, hookonce.OutcomeDuplicate, nil)(rc.Process(t.Context(), d, &runs))
-		requireOutcome(t, hookonce.OutcomeRejected, hookonce.ErrUnexpectedSource)(newRig(t, testnet).Process(t.Context(), d, &runs))
+func TestRetryRefusesAReplay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rc, event := newRig(t, hookonce.Luma{}), lumaProvider.event().At(time.Now())
+		require.Equal(t, 204, deliver(rc.Handle(new(counter)), event))
+		require.Equal(t, 409, deliver(rc.Handle(new(counter)), event.WithID("replayed")))
+		time.Sleep(time.Hour)
+		requireOutcome(t, hookonce.OutcomeRejected, hookonce.ErrUnexpectedSource)(rc.Retry(t.Context(), rc.last().Delivery, new(counter)))
+	})
+}
+
+func TestReceive(t *testing.T) {
+	h, body := sign(t, lumaProvider.event())
+	rc := newRig(t, hookonce.Luma{}, func(c *hookonce.Config) { c.MaxBodyBytes = int64(len(body)) })
+	var runs counter
+	status := func(body []byte, handler hookonce.Handler) int {
+		res := rc.Receive(t.Context(), h, body, handler)
+		assert.Equal(t, rc.last(), res)
+		return res.Status
 	}
+	assert.Equal(t, 500, status(body, hookonce.HandlerFunc(explode)))
+	assert.Equal(t, 204, status(body, &runs))
+	assert.Equal(t, 204, status(body, &runs))
+	assert.Equal(t, 413, status(append(body, ' '), &runs))
+	require.NoError(t, rc.SetSecrets("whsec_next"))
+	assert.Equal(t, 401, status(body, &runs))
+	assert.EqualValues(t, 1, runs.Load())
+}
 
-	record := hooktest.Sample(testnet, lumeus.Transfer)
-	_, err := mainnet.UnverifiedDelivery(record)
-	require.ErrorIs(t, err, hookonce.ErrUnexpectedSource)
-	_, err = testnet.UnverifiedDelivery(record[:len(record)-5])
-	require.ErrorIs(t, err, hookonce.ErrMalformedEvent)
+func TestAPrintedConfigShowsNoSecret(t *testing.T) {
+	c := hookonce.Config{Name: "calendar", Secrets: []string{"whsec_topsecret"}}
+	var shown bytes.Buffer
+	for _, value := range []any{c, &c, []hookonce.Config{c}, struct{ Webhooks hookonce.Config }{c}} {
+		_, _ = fmt.Fprintf(&shown, "%v %+v %#v %s %q\n", value, value, value, value, value)
+		slog.New(slog.NewTextHandler(&shown, nil)).Info("", "config", value)
+		slog.New(slog.NewJSONHandler(&shown, nil)).Info("", "config", value)
+	}
+	assert.Contains(t, shown.String(), "calendar")
+	assert.NotContains(t, shown.String(), "topsecret")
 }

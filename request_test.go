@@ -37,7 +37,7 @@ func TestAForgeryCostsOneMACPerSecretAndHeader(t *testing.T) {
 		h.Set("Webhook-Signature", h.Get("Webhook-Signature")+strings.Repeat(",v1="+strings.Repeat("ab", 32), 4<<20/68))
 
 		_, err = v.Verify(h, d.Body)
-		require.ErrorIs(t, err, errNoMatch)
+		require.ErrorContains(t, err, "no secret matches")
 		require.Equal(t, secrets*headers, sums)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"runtime/debug"
 	"time"
 )
 
@@ -21,18 +23,18 @@ const (
 	OutcomeNoHandler        Outcome = "no_handler"        // nothing handles this type
 	OutcomeRejected         Outcome = "rejected"          // unreadable, forged, replayed or from another source
 	OutcomeInProgress       Outcome = "in_progress"       // another attempt holds the event
-	OutcomeStoreUnavailable Outcome = "store_unavailable" // no claim could be made
+	OutcomeStoreUnavailable Outcome = "store_unavailable" // the store could not make a claim or confirm a commit
 	OutcomeFailed           Outcome = "failed"            // decoding or the handler failed
-	OutcomePanicked         Outcome = "panicked"          // the handler did not return
+	OutcomePanicked         Outcome = "panicked"          // the error is a [*PanicError]
 )
 
-// A Result describes one request, or one call of [Receiver.Process], to [Config.OnResult].
+// A Result describes one request, or one call of Process or Retry.
 type Result struct {
-	// Receiver is the receiver's name.
+	// Receiver is the name of the receiver or worker.
 	Receiver string
 	// Outcome is what became of the request.
 	Outcome Outcome
-	// Status is the HTTP answer. It is 0 after a panic and from Process.
+	// Status is the HTTP answer. It is 0 from Process and Retry.
 	Status int
 	// Err is the cause of a failure, and has a [Code]. An acknowledged event can
 	// have one too: no handler, or a store that failed after the handler's success.
@@ -43,51 +45,92 @@ type Result struct {
 	Duration time.Duration
 }
 
-var errPanicked = fmt.Errorf("%w: the handler panicked", ErrHandlerFailed)
-
-// newResult is what gets reported if nothing returns to overwrite it.
-// Not recovering leaves the host's recovery the original panic and its stack.
-func (rc *Receiver) newResult() Result {
-	return Result{Receiver: rc.config.Name, Outcome: OutcomePanicked, Err: errPanicked}
+// A reporter is what a receiver and a worker share: it makes, logs and hands on results.
+type reporter struct {
+	name, provider string
+	ackUnhandled   bool
+	logger         *slog.Logger
+	onResult       func(context.Context, Result)
 }
 
-func (rc *Receiver) acknowledges(o Outcome) bool {
-	return o == OutcomeHandled || o == OutcomeDuplicate || o == OutcomeTest ||
-		o == OutcomeNoHandler && rc.rules.AckUnhandled
-}
-
-// report writes the request's one log record and calls the hook.
-func (rc *Receiver) report(ctx context.Context, res *Result, start time.Time) {
-	logger, level := cmp.Or(rc.config.Logger, slog.Default()), rc.level(res)
-	logged := logger.Enabled(ctx, level)
-	if !logged && rc.config.OnResult == nil {
-		return
-	}
-	res.Duration = time.Since(start)
-	if logged {
-		attrs := append(make([]slog.Attr, 0, 9),
-			slog.String("receiver", res.Receiver), slog.String("provider", rc.rules.Provider),
-			slog.String("outcome", string(res.Outcome)), slog.Int("status", res.Status), slog.Duration("duration", res.Duration))
-		if d := res.Delivery; d != nil {
-			attrs = append(attrs, slog.String("id", d.ID), slog.String("type", d.Type))
+// protect recovers a panic in any of the user's code, because a server's own recovery may answer 200.
+func (r *reporter) protect(a *attempt, try func() (Outcome, error)) (res Result) {
+	defer func() {
+		if value := recover(); value != nil {
+			res.Outcome, res.Err = OutcomePanicked, &PanicError{Value: value, Stack: debug.Stack()}
 		}
-		if res.Err != nil {
-			attrs = append(attrs, slog.String("code", Code(res.Err)), slog.String("error", res.Err.Error()))
+		res.Receiver, res.Delivery = r.name, a.delivery
+	}()
+	res.Outcome, res.Err = try()
+	return res
+}
+
+// call makes one attempt at a copy of d, and reports it. Its error is nil if the event counts as acknowledged.
+func (r *reporter) call(ctx context.Context, d *Delivery, try func(*attempt) (Outcome, error)) (Outcome, error) {
+	now := time.Now()
+	a := &attempt{started: now, received: now}
+	res := r.protect(a, func() (Outcome, error) {
+		own := *cmp.Or(d, &Delivery{})
+		if err := own.normalize(); err != nil {
+			return OutcomeRejected, err
 		}
-		logger.LogAttrs(ctx, level, "webhook", attrs...)
+		a.delivery = &own
+		return try(a)
+	})
+	r.report(ctx, &res, now)
+	if r.acknowledges(res.Outcome) {
+		return res.Outcome, nil
 	}
-	if rc.config.OnResult != nil {
-		rc.config.OnResult(ctx, *res)
+	return res.Outcome, res.Err
+}
+
+func (r *reporter) acknowledges(o Outcome) bool {
+	return o == OutcomeHandled || o == OutcomeDuplicate || o == OutcomeTest || o == OutcomeNoHandler && r.ackUnhandled
+}
+
+func (r *reporter) status(res *Result) int {
+	if r.acknowledges(res.Outcome) {
+		return http.StatusNoContent
+	}
+	failure, _ := errors.AsType[*codedError](res.Err)
+	return failure.status
+}
+
+// report writes the request's one log line and calls the hook.
+func (r *reporter) report(ctx context.Context, res *Result, started time.Time) {
+	res.Duration = time.Since(started)
+	if logger, level := cmp.Or(r.logger, slog.Default()), r.level(res); logger.Enabled(ctx, level) {
+		logger.LogAttrs(ctx, level, "webhook", r.attrs(res)...)
+	}
+	if r.onResult != nil {
+		r.onResult(context.WithoutCancel(ctx), *res)
 	}
 }
 
-func (rc *Receiver) level(res *Result) slog.Level {
+// attrs cuts short the texts whose length a sender can choose.
+func (r *reporter) attrs(res *Result) []slog.Attr {
+	d := cmp.Or(res.Delivery, &Delivery{Provider: r.provider})
+	attrs := append(make([]slog.Attr, 0, 10), slog.String("receiver", res.Receiver), slog.String("provider", d.Provider),
+		slog.String("outcome", string(res.Outcome)), slog.Int("status", res.Status), slog.Duration("duration", res.Duration))
+	if res.Delivery != nil {
+		attrs = append(attrs, slog.String("id", d.ID), slog.String("type", fmt.Sprintf("%.200s", d.Type)))
+	}
+	if res.Err != nil {
+		attrs = append(attrs, slog.String("code", Code(res.Err)), slog.String("error", fmt.Sprintf("%.2000s", res.Err.Error())))
+	}
+	if panicked, ok := errors.AsType[*PanicError](res.Err); ok {
+		attrs = append(attrs, slog.String("stack", string(panicked.Stack)))
+	}
+	return attrs
+}
+
+func (r *reporter) level(res *Result) slog.Level {
 	switch {
 	case res.Err == nil:
 		return slog.LevelDebug
 	case res.Outcome == OutcomeInProgress:
 		return slog.LevelInfo
-	case res.Outcome == OutcomeNoHandler && rc.rules.AckUnhandled:
+	case res.Outcome == OutcomeNoHandler && r.ackUnhandled:
 		return slog.LevelWarn
 	case res.Outcome == OutcomeRejected &&
 		// These three can cost a real event; the other rejections anyone can cause.

@@ -105,6 +105,7 @@ func (r *Router) Fallback(f HandlerFunc) {
 // HandleDelivery decodes d and calls its handler, with no dedupe. It returns
 // [ErrNoHandler] if there is none, and [ErrDecodeFailed] if the payload does not
 // fit the topic's type, or the topic is another provider's or in the wrong letter case.
+// If all of its topics are another provider's, every event is an [ErrUnexpectedSource].
 func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 	found, ok := r.routes[d.Type]
 	if !ok {
@@ -116,6 +117,9 @@ func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 		}
 		return found.handle(ctx, d)
 	}
+	if err := r.checkServes(d.Provider); err != nil {
+		return err
+	}
 	// A mistyped topic must not get its events acknowledged. Types with a kind are
 	// exempt: a contract could choose its name so as to fail.
 	for topic := range r.routes {
@@ -126,15 +130,19 @@ func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 	if r.fallback != nil {
 		return r.fallback(ctx, d)
 	}
-	return fmt.Errorf("%w: nothing is registered for %q", ErrNoHandler, d.Type)
+	return fmt.Errorf("%w: nothing is registered for %.200q", ErrNoHandler, d.Type)
 }
 
-// serves reports false if the router has topics and all are for other providers.
-func (r *Router) serves(provider string) bool {
+// checkServes catches the wrong provider's router. It would find no handler for
+// any event, and so let the events be acknowledged and lost.
+func (r *Router) checkServes(provider string) (err error) {
 	for _, route := range r.routes {
 		if route.provider == "" || route.provider == provider {
-			return true
+			return nil
 		}
 	}
-	return len(r.routes) == 0
+	if len(r.routes) > 0 {
+		err = fmt.Errorf("%w: the events are from %.200q, and all of the router's topics are another provider's", ErrUnexpectedSource, provider)
+	}
+	return err
 }

@@ -27,35 +27,6 @@ func notes[T any](calls *[]string, name string) func(context.Context, hookonce.E
 	}
 }
 
-func TestAContractEventNamedTransferIsNoTransfer(t *testing.T) {
-	var calls []string
-	events := hookonce.NewRouter()
-	hookonce.On(events, lumeus.Transfer, notes[lumeus.TokenTransfer](&calls, "transfer"))
-	handler, fake := newRig(t, testnet).Handle(events), sample(testnet, lumeus.Contract("transfer"))
-	assert.Equal(t, 204, deliver(handler, fake))
-	assert.Empty(t, calls)
-	_, err := lumeus.Transfer.Decode(fake.Delivery())
-	require.ErrorIs(t, err, hookonce.ErrDecodeFailed)
-
-	hookonce.On(events, lumeus.AnyContract, notes[lumeus.ContractEvent](&calls, "any"))
-	hookonce.On(events, lumeus.Contract("swap"), notes[lumeus.ContractEvent](&calls, "swap"))
-	for _, e := range []hooktest.Event{fake, sample(testnet, lumeus.Contract("swap")), sample(testnet, lumeus.Contract("")), lumeusProvider.event()} {
-		assert.Equal(t, 204, deliver(handler, e))
-	}
-	assert.Equal(t, []string{"any", "swap", "any", "transfer"}, calls)
-}
-
-func TestAnUnhandledPayoutRunsOnceAHandlerIsAdded(t *testing.T) {
-	events := hookonce.NewRouter()
-	handler, review := newRig(t, hookonce.Lumeo{}).Handle(events), sample(hookonce.Lumeo{}, lumeo.PayoutManualReview)
-	requireAnswer(t, serve(handler, review.Request("/")), 500, "no_handler")
-
-	var calls []string
-	hookonce.On(events, lumeo.PayoutManualReview, notes[lumeo.Payout](&calls, "review"))
-	assert.Equal(t, 204, deliver(handler, review))
-	assert.Equal(t, []string{"review"}, calls)
-}
-
 func TestFallback(t *testing.T) {
 	for answer, status := range map[error]int{nil: 204, hookonce.ErrNoHandler: 500} {
 		events := hookonce.NewRouter()
@@ -110,7 +81,7 @@ func TestMistakesInRoutingAreLoud(t *testing.T) {
 	assert.PanicsWithValue(t, `hookonce: On needs a function, and a topic with no white space around it, not "a "`, func() { hookonce.On(events, "a ", guest) })
 
 	rc := newRig(t, testnet)
-	assert.PanicsWithError(t, `hookonce: unexpected_source: receiver "test" is for lumeus, and all of the router's topics are another provider's`,
+	assert.PanicsWithError(t, `hookonce: unexpected_source: the events are from "lumeus", and all of the router's topics are another provider's`,
 		func() { rc.Handle(events) })
 	requireOutcome(t, hookonce.OutcomeRejected, hookonce.ErrUnexpectedSource)(rc.Process(t.Context(), lumeusProvider.event().Delivery(), events))
 
@@ -140,7 +111,7 @@ func TestMeaninglessPayloadsFailWithEitherDecoder(t *testing.T) {
 			settled + `,"data":{"paymentId":null}}`:     "no paymentId",
 			settled + `,"data":[]}`:                     "lumeo.Payout",
 			settled + `,"data":{"paymentId":"p"}`:       "JSON",
-			settled + `,"data":{"paymentId":"p"}} more`: "after",
+			settled + `,"data":{"paymentId":"p"}} more`: "JSON",
 			transfer + `}`:                              "amount_raw",
 			transfer + `,"amount_raw":"1.5"}`:           "amount_raw",
 		} {
@@ -152,7 +123,7 @@ func TestMeaninglessPayloadsFailWithEitherDecoder(t *testing.T) {
 			require.ErrorIs(t, err, hookonce.ErrDecodeFailed, body)
 			require.ErrorContains(t, err, cause)
 		}
-		require.NoError(t, events.HandleDelivery(t.Context(), hooktest.NewDelivery(hookonce.Lumeo{}, []byte(`{"data":{},"id":1,"type":"payout.failed"}`))))
+		require.NoError(t, events.HandleDelivery(t.Context(), hooktest.NewDelivery(hookonce.Lumeo{}, []byte(`{"data":{"paymentId":"p"},"id":1,"type":"payout.failed"}`))))
 		assert.Equal(t, []string{"failed"}, calls)
 	}
 }
@@ -225,5 +196,20 @@ func TestAUsersStructFillsAsWithEncodingJSON(t *testing.T) {
 		requireFillsLikeEncodingJSON[numbers](t, data)
 		requireFillsLikeEncodingJSON[quoted](t, data)
 		requireFillsLikeEncodingJSON[map[string]json.RawMessage](t, data)
+	}
+}
+
+func TestAnotherProvidersRouterRefusesBehindADecorator(t *testing.T) {
+	for _, fallback := range []bool{false, true} {
+		payouts := hookonce.NewRouter()
+		hookonce.On(payouts, lumeo.PayoutSettled, notes[lumeo.Payout](nil, ""))
+		if fallback {
+			payouts.Fallback(new(counter).HandleDelivery)
+		}
+		for _, p := range []provider{lumaProvider, lumeusProvider} {
+			rc := newRig(t, p.scheme)
+			assert.Equal(t, 500, deliver(rc.Handle(hookonce.HandlerFunc(payouts.HandleDelivery)), p.event()))
+			require.ErrorIs(t, rc.last().Err, hookonce.ErrUnexpectedSource)
+		}
 	}
 }

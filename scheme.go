@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
-
-	"github.com/hookonce/hookonce/internal/mac"
 )
 
 // A Scheme holds one provider's rules. [Lumeo], [Luma] and [Lumeus] are built in;
@@ -79,33 +76,4 @@ func rulesOf(s Scheme) (Rules, error) {
 	rules.Retention = cmp.Or(rules.Retention, Forever)
 	rules.AnswerWithin = cmp.Or(rules.AnswerWithin, 5*time.Second)
 	return rules, nil
-}
-
-// retryWindow is the time from the provider's first attempt to its last.
-func (r *Rules) retryWindow() (window time.Duration) {
-	for _, wait := range r.RetryWaits {
-		window += wait
-	}
-	return window
-}
-
-// prefixedKey is Scheme.Key for a provider whose key is the whole "whsec_" text.
-func prefixedKey(secret string) ([]byte, error) {
-	switch rest, ok := strings.CutPrefix(secret, "whsec_"); {
-	case !ok:
-		return nil, errors.New("it does not start with whsec_: give it whole, as issued, without quotes")
-	case rest == "":
-		return nil, errors.New("nothing follows whsec_")
-	}
-	return []byte(secret), nil
-}
-
-// signingKeys reads the secrets given to Scheme.Sign as a verifier would.
-func signingKeys(s Scheme, secrets []string) ([]*mac.Key, error) {
-	parsed, err := parseSecrets(s, secrets)
-	keys := make([]*mac.Key, len(parsed))
-	for i := range parsed {
-		keys[i] = parsed[i].key
-	}
-	return keys, err
 }

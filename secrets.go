@@ -2,45 +2,29 @@ package hookonce
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/mac"
+	"github.com/hookonce/hookonce/internal/secret"
 )
 
-type secret struct {
+type heldKey struct {
 	key    *mac.Key
 	print  [sha256.Size]byte // tells secrets apart without holding them
 	index  int
 	lapses time.Time // zero: never
 }
 
-func (s *secret) liveAt(now time.Time) bool { return s.lapses.IsZero() || now.Before(s.lapses) }
+func (s *heldKey) liveAt(now time.Time) bool { return s.lapses.IsZero() || now.Before(s.lapses) }
 
-func parseSecrets(scheme Scheme, texts []string) ([]secret, error) {
-	var secrets []secret
-	for i, text := range texts {
-		// Editors on Windows put a byte order mark before a file's text.
-		if text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")); text == "" {
-			continue
-		}
-		key, err := scheme.Key(text)
-		if err != nil {
-			return nil, fmt.Errorf("hookonce: the secret at index %d: %w", i, err)
-		}
-		if len(key) == 0 {
-			return nil, fmt.Errorf("hookonce: the secret at index %d gives an empty key", i)
-		}
+func parseSecrets(scheme Scheme, texts []string) (keys []heldKey, err error) {
+	err = secret.Each(texts, scheme.Key, func(index int, _ string, key []byte) {
 		// The bare hash of a long key would sign as that key does.
 		fingerprint := sha256.Sum256(append([]byte("fingerprint:"), key...))
-		secrets = append(secrets, secret{key: mac.NewKey(key), print: fingerprint, index: i})
-	}
-	if len(secrets) == 0 {
-		return nil, errors.New("hookonce: no secret: give at least one that is not empty")
-	}
-	return secrets, nil
+		keys = append(keys, heldKey{key: mac.NewKey(key), print: fingerprint, index: index})
+	})
+	return keys, err
 }
 
 // SetSecrets replaces all secrets at once, under the rules of [NewVerifier].
@@ -74,8 +58,8 @@ func (v *Verifier) Rotate(secret string, grace time.Duration) error {
 	}
 }
 
-func rotated(added secret, earlier []secret, now time.Time, grace time.Duration) []secret {
-	next := []secret{added}
+func rotated(added heldKey, earlier []heldKey, now time.Time, grace time.Duration) []heldKey {
+	next := []heldKey{added}
 	end := now.Add(grace)
 	for _, s := range earlier {
 		if s.liveAt(end) {

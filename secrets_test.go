@@ -33,10 +33,11 @@ func TestSecretsAsSaved(t *testing.T) {
 
 func TestUnusableSecrets(t *testing.T) {
 	for cause, secrets := range map[string][]string{
-		"no secret":                               {"", " \n"},
-		"index 1: it does not start with whsec_":  {secret, "hunter2"},
-		"give it whole, as issued, without quote": {`"whsec_hunter2"`},
-		"nothing follows whsec_":                  {"whsec_"},
+		"no secret":                              {"", " \n"},
+		"index 1: it does not start with whsec_": {secret, "hunter2"},
+		"it is in quotes":                        {`"whsec_hunter2"`},
+		"two whsec_ secrets":                     {"whsec_hunter2, whsec_hunter2"},
+		"nothing follows whsec_":                 {"whsec_"},
 	} {
 		for _, s := range []hookonce.Scheme{hookonce.Luma{}, testnet} {
 			_, err := hookonce.NewVerifier(s, secrets...)
@@ -93,4 +94,26 @@ func TestSecretsChangeWhileRequestsRun(t *testing.T) {
 	}
 	wg.Wait()
 	assert.EqualValues(t, 100, runs.Load())
+}
+
+func TestTextThatAnyoneCanGuessIsNoSecret(t *testing.T) {
+	for cause, texts := range map[string][]string{
+		"in quotes": {`""`, `''`, `"abc"`, " 'abc'\n", "`abc`", `“abc”`, `\"\"`},
+		"not expanded": {
+			"${OLD_SECRET}", "${OLD:-}", "$OLD_SECRET", "$old_secret", "$(OLD)", "%OLD_SECRET%", "$env:OLD", "{{ .Values.old }}",
+			"${{ secrets.OLD }}", "#{OLD}#", "{old}", "<your-secret>", "<%= ENV['OLD'] %>", "%(old)s", "whsec_${OLD}",
+		},
+		"a missing value": {"null", "NULL", "nil", "<nil>", "None", "undefined", "(null)", "<no value>", "whsec_undefined"},
+	} {
+		for _, text := range texts {
+			eachProvider(t, func(t *testing.T, p provider) {
+				_, err := hookonce.NewVerifier(p.scheme, secret, text)
+				require.ErrorContains(t, err, cause, text)
+				require.ErrorContains(t, newVerifier(t, p.scheme, secret).Rotate(text, 0), cause)
+			})
+		}
+	}
+	for _, odd := range []string{"a", "0", "$ecret", "$2b$12$abc", `"abc`, "it's", "nullify", "a${b}c", "100%", "{550e8400-e29b}", "<3", "pa ss"} {
+		assert.Equal(t, 0, indexOf(t, newVerifier(t, hookonce.Lumeo{}, odd), odd))
+	}
 }

@@ -12,12 +12,13 @@ import (
 type Verifier struct {
 	scheme  Scheme
 	rules   Rules
-	secrets atomic.Pointer[[]secret]
+	secrets atomic.Pointer[[]heldKey]
 }
 
 // NewVerifier returns a verifier that accepts a request signed with any of the
 // secrets. White space around a secret and empty secrets are ignored, so an
-// unset "previous secret" variable is harmless. None left is an error.
+// unset "previous secret" variable is harmless. It is an error if none is left, or
+// if one is in quotes, is a variable that was not expanded, or is a word like "null".
 func NewVerifier(s Scheme, secrets ...string) (*Verifier, error) {
 	rules, err := rulesOf(s)
 	if err != nil {
@@ -53,7 +54,7 @@ func (v *Verifier) VerifyAt(now time.Time, h http.Header, body []byte) (*Deliver
 	case d != r.delivery:
 		return nil, fmt.Errorf("%w: %T did not return the delivery from Authenticate", ErrInvalidSignature, v.scheme)
 	}
-	if err := d.settleIdentity(); err != nil {
+	if err := d.normalize(); err != nil {
 		return nil, err
 	}
 	return d, nil

@@ -108,9 +108,9 @@ func keyMistakes(s hookonce.Scheme, secrets []string) []keyMistake {
 	_, unusable := hookonce.NewVerifier(s, secrets...)
 	for _, secret := range secrets {
 		try := func(cause string, key func(string) ([]byte, error)) {
-			mistakes = append(mistakes, keyMistake{cause, rekeyed{s, key}, []string{secret}})
+			mistakes = append(mistakes, keyMistake{cause, rekeyed{s, func(string) ([]byte, error) { return key(strings.TrimSpace(secret)) }}, []string{"unused"}})
 		}
-		if unusable != nil {
+		if _, err := hookonce.NewVerifier(s, secret); unusable != nil && err == nil {
 			try(fmt.Sprintf("One secret is right, but another is not usable: %v.", unusable), s.Key)
 		}
 		try("Your secret is in quotes: remove them.",

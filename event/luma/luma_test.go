@@ -3,6 +3,7 @@ package luma_test
 import (
 	"encoding/json"
 	"math/big"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -64,5 +65,13 @@ func TestAnswersGoByTheirJSON(t *testing.T) {
 		company, isCompany := answer.Company()
 		assert.Equal(t, []bool{i == 0, i == 1, i == 2, i == 3}, []bool{isText, isBool, isChoices, isCompany})
 		assert.Equal(t, []bool{i == 0, i == 2, i == 3}, []bool{text == "hi", len(choices) == 1, company.JobTitle == "CTO"})
+	}
+}
+
+func TestANumberPastTheLimitsIsRefused(t *testing.T) {
+	for _, n := range []luma.Number{luma.Number("1." + strings.Repeat("0", 4<<20)), "1e401", "1E-999999", "1e99999999999999999999"} {
+		_, isRat := n.Rat()
+		_, isInt := n.Int64()
+		assert.False(t, isRat || isInt, "%.20s", n)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/big"
 	"strconv"
+	"strings"
 )
 
 // Number is an amount or a count, exactly as Luma spelled it: none is promised to
@@ -22,8 +23,25 @@ func (n Number) Int64() (value int64, ok bool) {
 	return 0, false
 }
 
-// Rat returns the exact value of n, or false if n is empty.
-func (n Number) Rat() (value *big.Rat, ok bool) { return new(big.Rat).SetString(string(n)) }
+// Arithmetic on a number takes time that grows faster than its text, and no amount needs more.
+const (
+	maxNumberBytes = 400
+	maxExponent    = 400
+)
+
+// Rat returns the exact value of n. It returns false if n is empty, has more than
+// 400 characters, or has an exponent beyond ±400.
+func (n Number) Rat() (value *big.Rat, ok bool) {
+	if len(n) > maxNumberBytes {
+		return nil, false
+	}
+	if i := strings.IndexAny(string(n), "eE"); i >= 0 {
+		if exponent, err := strconv.Atoi(string(n[i+1:])); err != nil || exponent < -maxExponent || exponent > maxExponent {
+			return nil, false
+		}
+	}
+	return new(big.Rat).SetString(string(n))
+}
 
 // MarshalJSON writes a JSON number, or null if n is empty.
 func (n Number) MarshalJSON() ([]byte, error) {

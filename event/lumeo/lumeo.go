@@ -27,10 +27,10 @@ type Payout struct {
 // WebhookProvider implements [hookonce.Payload].
 func (*Payout) WebhookProvider() string { return "lumeo" }
 
-// CheckPayload refuses a settled payout that has no PaymentID.
-func (p *Payout) CheckPayload(eventType string) error {
-	if eventType == string(PayoutSettled) && (p == nil || p.PaymentID == "") {
-		return errors.New("a settled payout has no paymentId")
+// CheckPayload refuses a payout that has no PaymentID.
+func (p *Payout) CheckPayload(string) error {
+	if p == nil || p.PaymentID == "" {
+		return errors.New("the payout has no paymentId")
 	}
 	return nil
 }

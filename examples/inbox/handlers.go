@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"strings"
 
@@ -37,9 +36,6 @@ func (s shop) register() {
 
 // advancePayout never moves a payout backwards.
 func (s shop) advancePayout(ctx context.Context, e hookonce.Event[lumeo.Payout]) error {
-	if e.Data.PaymentID == "" {
-		return errors.New("the event names no payment")
-	}
 	topic := hookonce.Topic[lumeo.Payout](e.Type)
 	if topic == lumeo.PayoutManualReview {
 		// Nothing more comes for this payout until somebody acts.

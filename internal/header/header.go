@@ -10,18 +10,35 @@ import (
 	"github.com/hookonce/hookonce/internal/mac"
 )
 
-// Get returns the first value of a header, trimmed. Unlike [http.Header.Get] it
+// Get returns the value of a header, trimmed. Unlike [http.Header.Get] it
 // finds a name in any letter case: Lambda-style callers fill the map themselves.
 func Get(h http.Header, name string) string {
 	if values := h[name]; len(values) > 0 {
-		return strings.TrimSpace(values[0])
+		return rejoin(values)
 	}
 	for spelled, values := range h {
 		if len(spelled) == len(name) && len(values) > 0 && strings.EqualFold(spelled, name) {
-			return strings.TrimSpace(values[0])
+			return rejoin(values)
 		}
 	}
 	return ""
+}
+
+// rejoin undoes an adapter that splits a header at its commas. Of a header that
+// was sent twice, split or not, it returns the first copy.
+func rejoin(values []string) string {
+	first := strings.TrimSpace(values[0])
+	if len(values) == 1 || strings.Contains(first, ",") {
+		return first
+	}
+	parts := []string{first}
+	for _, value := range values[1:] {
+		if value = strings.TrimSpace(value); value == first {
+			break
+		}
+		parts = append(parts, value)
+	}
+	return strings.Join(parts, ",")
 }
 
 const maxTimestampDigits = 12

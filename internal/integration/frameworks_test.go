@@ -11,17 +11,22 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/aws/aws-lambda-go/events"
+	"github.com/awslabs/aws-lambda-go-api-proxy/httpadapter"
 	"github.com/gin-gonic/gin"
 	"github.com/go-chi/chi/v5"
+	chimiddleware "github.com/go-chi/chi/v5/middleware"
 	echo4 "github.com/labstack/echo/v4"
 	middleware4 "github.com/labstack/echo/v4/middleware"
 	"github.com/labstack/echo/v5"
 	"github.com/labstack/echo/v5/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/hooktest"
@@ -32,9 +37,10 @@ type work func(ctx context.Context, body io.Reader) error
 
 func (f work) HandleDelivery(ctx context.Context, _ *hookonce.Delivery) error { return f(ctx, nil) }
 
-func (f work) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
-	if err := f(r.Context(), r.Body); err != nil {
-		panic(err)
+// ServeHTTP fails in silence, as a handler does that logs an error and returns.
+func (f work) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if f(r.Context(), r.Body) == nil {
+		w.WriteHeader(http.StatusNoContent)
 	}
 }
 
@@ -62,16 +68,7 @@ func newGin() *gin.Engine {
 
 func newChi() chi.Router {
 	r := chi.NewRouter()
-	r.Use(func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			defer func() {
-				if recover() != nil {
-					w.WriteHeader(http.StatusInternalServerError)
-				}
-			}()
-			next.ServeHTTP(w, r)
-		})
-	})
+	r.Use(chimiddleware.Recoverer)
 	return r
 }
 
@@ -104,23 +101,23 @@ var mounts = map[string]func(*hookonce.Receiver, work) http.Handler{
 		r.POST("/hook", gin.WrapH(rc.Wrap(hooks)))
 		return r
 	},
-	"gin adapter that writes past Wrap": func(rc *hookonce.Receiver, f work) http.Handler {
+	"gin behind otelhttp": func(rc *hookonce.Receiver, f work) http.Handler {
 		r := newGin()
-		r.POST("/hook", func(c *gin.Context) {
-			rc.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-				c.Request = r
-				c.Next()
-			})).ServeHTTP(c.Writer, c.Request)
-			c.Abort()
-		}, f.gin)
+		r.POST("/hook", gin.WrapH(otelhttp.NewHandler(rc.Handle(f), "hook")))
 		return r
+	},
+	"a recovery that only logs": func(rc *hookonce.Receiver, f work) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			defer func() { _ = recover() }()
+			rc.Wrap(f).ServeHTTP(w, r)
+		})
 	},
 	"echo Handle": func(rc *hookonce.Receiver, f work) http.Handler {
 		e := newEcho()
 		e.POST("/hook", echo.WrapHandler(rc.Handle(f)))
 		return e
 	},
-	"echo WrapHandler, silent, below another WrapMiddleware": func(rc *hookonce.Receiver, f work) http.Handler {
+	"echo WrapHandler, below another WrapMiddleware": func(rc *hookonce.Receiver, f work) http.Handler {
 		e := newEcho()
 		e.POST("/hook", echo.WrapHandler(rc.Wrap(f)), echo.WrapMiddleware(func(h http.Handler) http.Handler { return h }))
 		return e
@@ -133,6 +130,15 @@ var mounts = map[string]func(*hookonce.Receiver, work) http.Handler{
 	"echo WrapMiddleware, in a chain": func(rc *hookonce.Receiver, f work) http.Handler {
 		e := newEcho()
 		e.POST("/hook", f.echo, echo.WrapMiddleware(func(h http.Handler) http.Handler { return rc.Wrap(http.AllowQuerySemicolons(h)) }))
+		return e
+	},
+	"echo WrapMiddleware, wrapped in advance": func(rc *hookonce.Receiver, f work) http.Handler {
+		e := newEcho()
+		e.POST("/hook", f.echo, echo.WrapMiddleware(func(h http.Handler) http.Handler {
+			wrapped := make(chan http.Handler)
+			go func() { wrapped <- rc.Wrap(h) }() // so that no call stack shows echo
+			return <-wrapped
+		}))
 		return e
 	},
 	"echo v4 WrapMiddleware": func(rc *hookonce.Receiver, f work) http.Handler {
@@ -211,13 +217,31 @@ func TestFrameworks(t *testing.T) {
 	}
 }
 
-func TestAPanicThatGinTakesForALostConnectionIsNo2xx(t *testing.T) {
-	for _, mount := range []string{"gin Handle", "gin Wrap"} {
-		for _, cause := range []error{http.ErrAbortHandler, &net.OpError{Op: "read", Err: os.NewSyscallError("read", syscall.ECONNRESET)}} {
-			h := mounts[mount](newReceiver(t, hookonce.Lumeo{}, hookonce.NewMemoryStore()), func(context.Context, io.Reader) error { panic(cause) })
-			w := httptest.NewRecorder()
-			h.ServeHTTP(w, payout().Request("/hook"))
-			assert.Equal(t, 500, w.Code, "%s: %v", mount, cause)
+func TestAPanicThatARecoveryWouldNotAnswerIs500(t *testing.T) {
+	for name, mount := range mounts {
+		for _, cause := range []error{io.EOF, http.ErrAbortHandler, &net.OpError{Op: "read", Err: os.NewSyscallError("read", syscall.ECONNRESET)}} {
+			h := mount(newReceiver(t, hookonce.Lumeo{}, hookonce.NewMemoryStore()), func(context.Context, io.Reader) error { panic(cause) })
+			w, r := httptest.NewRecorder(), payout().Request("/hook")
+			r.Header.Set("Connection", "Upgrade") // chi's Recoverer then writes no status
+			h.ServeHTTP(w, r)
+			assert.Equal(t, 500, w.Code, "%s: %v", name, cause)
 		}
+	}
+}
+
+func TestLambdasAdapterThatSplitsHeaders(t *testing.T) {
+	for _, p := range providers {
+		h, body, err := sample(p.scheme, p.topic).Sign()
+		require.NoError(t, err)
+		request := events.APIGatewayV2HTTPRequest{RawPath: "/", Body: string(body), Headers: map[string]string{}}
+		request.RequestContext.HTTP.Method = http.MethodPost
+		for name := range h {
+			request.Headers[strings.ToLower(name)] = h.Get(name)
+		}
+		var runs counter
+		response, err := httpadapter.NewV2(newReceiver(t, p.scheme, hookonce.NewMemoryStore()).Handle(&runs)).ProxyWithContext(t.Context(), request)
+		require.NoError(t, err)
+		assert.Equal(t, 204, response.StatusCode, p.name)
+		assert.EqualValues(t, 1, runs.Load())
 	}
 }

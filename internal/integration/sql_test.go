@@ -2,8 +2,10 @@ package integration
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"path/filepath"
@@ -165,7 +167,11 @@ func TestAnOverrunCannotReleaseItsSuccessor(t *testing.T) {
 		entered, proceed, successor := make(chan struct{}), make(chan struct{}), make(chan int)
 		overrun := newReceiver(t, hookonce.Lumeo{}, shortClaims{store}).Handle(hookonce.HandlerFunc(func(context.Context, *hookonce.Delivery) error {
 			go func() {
-				successor <- serve(rc.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { close(entered); <-proceed })), payout()).Code
+				successor <- serve(rc.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					close(entered)
+					<-proceed
+					w.WriteHeader(http.StatusOK)
+				})), payout()).Code
 			}()
 			<-entered
 			return errors.New("too late")
@@ -245,4 +251,50 @@ func TestADeliverySurvivesJSONB(t *testing.T) {
 	var got hookonce.Delivery
 	require.NoError(t, json.Unmarshal(text, &got))
 	assert.Equal(t, *sent, got)
+}
+
+func TestACommitThatPostgresNeverGotIs503(t *testing.T) {
+	b := newBackend(t, "postgres")
+	c := b.migrated(t)
+	w := serve(newReceiver(t, hookonce.Lumeo{}, c.Store).Handle(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
+		assert.Error(t, effectOnce(c, func() error { b.server.Crash(); return nil })(ctx, d))
+		return nil // as after defer tx.Commit()
+	})), payout())
+	assert.Equal(t, "503 store_unavailable", fmt.Sprint(w.Code, " ", w.Body))
+}
+
+func TestARecordSurvivesARestart(t *testing.T) {
+	eachBackend(t, []string{"postgres", "redis"}, func(t *testing.T, b backend) {
+		rc := newReceiver(t, hookonce.Lumeo{}, b.migrated(t).Store)
+		var restart sync.WaitGroup
+		assert.Equal(t, 204, serve(rc.Handle(hookonce.HandlerFunc(func(context.Context, *hookonce.Delivery) error {
+			b.server.Crash()
+			restart.Go(func() {
+				time.Sleep(500 * time.Millisecond)
+				assert.NoError(t, b.server.Start())
+			})
+			return nil
+		})), payout()).Code)
+		restart.Wait()
+		requireSoonDuplicate(t, rc, payout())
+	})
+}
+
+func requireSoonDuplicate(t *testing.T, rc *hookonce.Receiver, e hooktest.Event) {
+	var runs counter
+	require.Eventually(t, func() bool { return serve(rc.Handle(&runs), e).Code == 204 }, time.Minute, 20*time.Millisecond)
+	require.Zero(t, runs.Load())
+}
+
+func TestARecordOutwaitsAPoolFullOfHandlersQueries(t *testing.T) {
+	c := newBackend(t, "postgres").migrated(t)
+	c.DB.SetMaxOpenConns(1)
+	rc := newReceiver(t, hookonce.Luma{}, c.Store)
+	var busy *sql.Conn
+	assert.Equal(t, 204, serve(rc.Handle(hookonce.HandlerFunc(func(ctx context.Context, _ *hookonce.Delivery) (err error) {
+		busy, err = c.DB.Conn(ctx)
+		return err
+	})), guest()).Code)
+	require.NoError(t, busy.Close())
+	requireSoonDuplicate(t, rc, guest())
 }

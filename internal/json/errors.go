@@ -1,6 +1,7 @@
 package json
 
 import (
+	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -20,19 +21,19 @@ type describedError struct {
 func (e *describedError) Error() string { return e.text }
 func (e *describedError) Unwrap() error { return e.cause }
 
-// describe says where decoding into target failed without saying what stood there:
+// Describe says where decoding into target failed without saying what stood there:
 // errors reach logs, and payloads hold personal data.
-func describe(err error, target any) error {
+func Describe(err error, target any) error {
 	if err == nil || errors.Is(err, errNotObject) || errors.Is(err, errTrailingText) {
 		return err
 	}
-	return &describedError{text: summary(err, surveyOf(reflect.TypeOf(target)).hasMap), cause: err}
+	return &describedError{text: summary(err, surveyOf(reflect.TypeOf(target)).hasKeys), cause: err}
 }
 
-func summary(err error, hasMap bool) string {
+func summary(err error, hasKeys bool) string {
 	const syntax = "invalid JSON at byte %d"
 	mismatch := func(path string, offset int64, t reflect.Type) string {
-		if hasMap { // the path may hold keys from the payload
+		if hasKeys { // the path may hold keys from the payload
 			return fmt.Sprintf("the value near byte %d does not fit Go type %v", offset, t)
 		}
 		return fmt.Sprintf("the value at %q does not fit Go type %v", path, t)
@@ -47,6 +48,12 @@ func summary(err error, hasMap bool) string {
 		return mismatch(string(e.JSONPointer), e.ByteOffset, e.GoType)
 	}
 	if e, ok := errors.AsType[*jsonv1.UnmarshalTypeError](err); ok {
+		return mismatch("/"+strings.ReplaceAll(e.Field, ".", "/"), e.Offset, e.Type)
+	}
+	if e, ok := errors.AsType[*stdjson.SyntaxError](err); ok {
+		return fmt.Sprintf(syntax, e.Offset)
+	}
+	if e, ok := errors.AsType[*stdjson.UnmarshalTypeError](err); ok {
 		return mismatch("/"+strings.ReplaceAll(e.Field, ".", "/"), e.Offset, e.Type)
 	}
 	return fmt.Sprintf("a value was refused with a %T", err)

@@ -1,6 +1,7 @@
 package json_test
 
 import (
+	"bytes"
 	stdjson "encoding/json"
 	"testing"
 
@@ -10,7 +11,7 @@ import (
 )
 
 func FuzzAgreesWithEncodingJSON(f *testing.F) {
-	for _, text := range []string{`{"a":"x"}`, ` { "b" : {"a":1} , "\u0061" : "\ud800\n" } `, `{"a":"x",}`, `{"a":null}`, `[]`, `{"a":1}{}`, `{"a"`} {
+	for _, text := range []string{`{"a":"x"}`, ` { "b" : {"a":1} , "\u0061" : "\ud800\n" } `, `{"a":"x",}`, `{"a":null}`, `{"a":1,"a":2}`, `[]`, `{"a":1}{}`, `{"a"`} {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -19,17 +20,17 @@ func FuzzAgreesWithEncodingJSON(f *testing.F) {
 		_, err := json.UnmarshalMember(text, "a", new(stdjson.RawMessage))
 		require.Equal(t, valid, err == nil, err)
 
-		var got [1]json.Value
-		err = json.Peek(text, []string{"a"}, got[:])
+		var got json.Value
+		err = json.Peek(text, json.Want("a", &got))
 		if !valid {
 			return // Peek may stop before the fault
 		}
 		require.NoError(t, err)
-		require.Equal(t, want["a"] != nil, got[0] != nil)
+		first := firstMember(t, text, "a")
+		require.Equal(t, string(first), string(got))
 		var wantText string
-		if stdjson.Unmarshal(got[0], &wantText) == nil {
-			require.Equal(t, wantText, string(got[0].Text()))
-		}
+		_ = stdjson.Unmarshal(first, &wantText) // any other value has no text
+		require.Equal(t, wantText, string(got.Text()))
 	})
 }
 
@@ -49,4 +50,20 @@ func TestAPanicInAUsersTypeSpoilsNoLaterCall(t *testing.T) {
 	_, err := json.UnmarshalMember([]byte(`{"a":1}`), "a", &n)
 	require.NoError(t, err)
 	require.Equal(t, 1, n)
+}
+
+func firstMember(t *testing.T, object []byte, name string) stdjson.RawMessage {
+	dec := stdjson.NewDecoder(bytes.NewReader(object))
+	_, err := dec.Token()
+	require.NoError(t, err)
+	for dec.More() {
+		member, err := dec.Token()
+		require.NoError(t, err)
+		var value stdjson.RawMessage
+		require.NoError(t, dec.Decode(&value))
+		if member == name {
+			return value
+		}
+	}
+	return nil
 }

@@ -21,8 +21,13 @@ var (
 // Value is one JSON value as the input spells it, or nil for an absent one.
 type Value []byte
 
-// IsNumber reports whether v is a JSON number.
-func (v Value) IsNumber() bool { return jsontext.Value(v).Kind() == '0' }
+// TextOrNumber is Text that also takes a number, as it is spelled.
+func (v Value) TextOrNumber() []byte {
+	if jsontext.Value(v).Kind() == '0' {
+		return v
+	}
+	return v.Text()
+}
 
 // Text returns the content of a JSON string, and nil for any other value.
 // Broken UTF-8 becomes U+FFFD. The result may share memory with v.
@@ -37,32 +42,41 @@ func (v Value) Text() []byte {
 	return text
 }
 
-// Peek sets values[i] to the top-level member called names[i]. It stops reading
-// once it has them all. The values are slices of object.
-func Peek(object []byte, names []string, values []Value) error {
-	missing := len(names)
+// A Member is a name to look for, and the place for its value.
+type Member struct {
+	name  string
+	value *Value
+}
+
+// Want asks [Peek] to set *value, which must be nil, to the member called name.
+func Want(name string, value *Value) Member { return Member{name, value} }
+
+// Peek finds top-level members, and stops reading once it has them all.
+// The values are slices of object.
+func Peek(object []byte, members ...Member) error {
+	missing := len(members)
 	err := walk(object, plainOptions, func(name []byte, dec *jsontext.Decoder) (bool, error) {
-		i := slices.IndexFunc(names, func(wanted string) bool { return wanted == string(name) })
+		i := slices.IndexFunc(members, func(m Member) bool { return m.name == string(name) })
 		value, err := dec.ReadValue()
-		if err == nil && i >= 0 && values[i] == nil {
+		if err == nil && i >= 0 && *members[i].value == nil {
 			end := int(dec.InputOffset())
-			values[i] = object[end-len(value) : end]
+			*members[i].value = object[end-len(value) : end]
 			missing--
 		}
 		return missing > 0, err
 	})
-	return describe(err, nil)
+	return Describe(err, nil)
 }
 
 // Replace returns a copy of object in which the top-level member called name
 // has another value, and every other byte is as it was.
 func Replace(object []byte, name string, value Value) (replaced []byte, found bool) {
-	var old [1]Value
-	if err := Peek(object, []string{name}, old[:]); err != nil || old[0] == nil {
+	var old Value
+	if err := Peek(object, Want(name, &old)); err != nil || old == nil {
 		return nil, false
 	}
-	start := cap(object) - cap(old[0])
-	return slices.Concat(object[:start], value, object[start+len(old[0]):]), true
+	start := cap(object) - cap(old)
+	return slices.Concat(object[:start], value, object[start+len(old):]), true
 }
 
 type reader struct {

@@ -1,10 +1,9 @@
 package json
 
 import (
+	"cmp"
 	stdjson "encoding/json"
 	"reflect"
-	"strings"
-	"sync"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -25,74 +24,37 @@ var (
 			return number.UnmarshalJSONFrom(dec)
 		})))
 
-	// legacyOptions also ignore a ",string" tag on a field that it does not apply to.
+	// legacyOptions also overlook what encoding/json overlooks in a struct's definition.
 	legacyOptions = jsonv2.JoinOptions(numberOptions, jsonv1.ReportErrorsWithLegacySemantics(true))
 )
 
 // Unmarshal fills v from a whole JSON text.
 func Unmarshal(text []byte, v any) error {
-	return describe(jsonv2.Unmarshal(text, v, optionsFor(reflect.TypeOf(v))), v)
+	options := surveyOf(reflect.TypeOf(v)).options()
+	if options == nil {
+		return Describe(stdjson.Unmarshal(text, v), v)
+	}
+	return Describe(jsonv2.Unmarshal(text, v, options), v)
 }
 
 // UnmarshalMember fills v from the top-level member called name, in one pass
 // that also checks the syntax of the rest. A null member counts as not found.
 func UnmarshalMember(object []byte, name string, v any) (found bool, err error) {
-	err = walk(object, optionsFor(reflect.TypeOf(v)), func(member []byte, dec *jsontext.Decoder) (bool, error) {
+	options := surveyOf(reflect.TypeOf(v)).options()
+	err = walk(object, cmp.Or(options, plainOptions), func(member []byte, dec *jsontext.Decoder) (bool, error) {
 		if found || string(member) != name || dec.PeekKind() == 'n' {
 			_, err := dec.ReadValue()
 			return true, err
 		}
 		found = true
-		return true, jsonv2.UnmarshalDecode(dec, v)
-	})
-	return found, describe(err, v)
-}
-
-var optionsByType sync.Map // reflect.Type to jsonv2.Options
-
-// optionsFor returns the cheapest options that are right for t.
-func optionsFor(t reflect.Type) jsonv2.Options {
-	if options, ok := optionsByType.Load(t); ok {
-		return options.(jsonv2.Options)
-	}
-	s := surveyOf(t)
-	options := plainOptions
-	switch {
-	case s.hasStringTag:
-		options = legacyOptions
-	case s.types[reflect.TypeFor[stdjson.Number]()]:
-		options = numberOptions
-	}
-	optionsByType.Store(t, options)
-	return options
-}
-
-// survey collects what a type is made of.
-type survey struct {
-	types        map[reflect.Type]bool
-	hasStringTag bool
-	hasMap       bool
-}
-
-func surveyOf(t reflect.Type) survey {
-	s := survey{types: map[reflect.Type]bool{}}
-	s.visit(t)
-	return s
-}
-
-func (s *survey) visit(t reflect.Type) {
-	if t == nil || s.types[t] {
-		return
-	}
-	s.types[t] = true
-	switch t.Kind() {
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		s.hasMap = s.hasMap || t.Kind() == reflect.Map
-		s.visit(t.Elem())
-	case reflect.Struct:
-		for field := range t.Fields() {
-			s.hasStringTag = s.hasStringTag || strings.Contains(field.Tag.Get("json"), ",string")
-			s.visit(field.Type)
+		if options != nil {
+			return true, jsonv2.UnmarshalDecode(dec, v)
 		}
-	}
+		text, err := dec.ReadValue()
+		if err != nil {
+			return false, err
+		}
+		return true, stdjson.Unmarshal(text, v)
+	})
+	return found, Describe(err, v)
 }

@@ -74,7 +74,10 @@ func (b *bench) bodyCalls() {
 	b.table("Other calls, on Lumeus events", "Call", "256 B", "64 KiB")
 	p, ctx := lumeusProvider, context.Background()
 	v, events := must(hookonce.NewVerifier(p.scheme, hooktest.Secret)), router(nil)
-	drain := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { must(io.Copy(io.Discard, r.Body)) })
+	drain := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		must(io.Copy(io.Discard, r.Body))
+		w.WriteHeader(http.StatusOK)
+	})
 	var names []string
 	cells := map[string][]string{}
 	for _, size := range []int{256, 64 << 10} {

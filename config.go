@@ -1,0 +1,87 @@
+package hookonce
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+)
+
+// Config sets up a [Receiver]. Printing or logging it shows no secret.
+type Config struct {
+	// Name is required, and must never change, because every stored key starts
+	// with it. Replicas share it, and every other endpoint has its own.
+	// It is trimmed, and may have up to 200 bytes.
+	Name string
+	// Scheme is required. It holds the provider's rules.
+	Scheme Scheme
+	// Secrets is required, and is read as by [NewVerifier].
+	Secrets []string
+	// Store is required. [NewMemoryStore] needs no database, but it forgets.
+	Store Store
+
+	// Logger gets one line for each request, and never a signature or a payload.
+	// Success is logged at debug level. The default is [slog.Default].
+	Logger *slog.Logger
+	// Timeout is how long the handler may run. The claim lasts 10 seconds longer,
+	// and must end before the provider's retries do. The default is 30 seconds.
+	Timeout time.Duration
+	// MaxBodyBytes is the largest body accepted. The default is [Rules.MaxBodyBytes].
+	MaxBodyBytes int64
+	// Retention is how long a handled event is remembered. It must cover the
+	// provider's retries and the clock tolerance. The default is [Rules.Retention].
+	Retention time.Duration
+	// HandleTests passes test deliveries to the handler, with no claim and no
+	// record. By default they are verified, answered and dropped.
+	HandleTests bool
+	// OnResult, if set, is called once for each request, on its goroutine. Its
+	// context has the request's values, and does not end when the sender hangs up.
+	OnResult func(context.Context, Result)
+}
+
+// LogValue gives the settings, with a count in place of the secrets.
+func (c Config) LogValue() slog.Value {
+	return slog.GroupValue(slog.String("Name", c.Name), slog.String("Scheme", fmt.Sprintf("%T", c.Scheme)),
+		slog.String("Secrets", fmt.Sprint(len(c.Secrets), " hidden")), slog.String("Store", fmt.Sprintf("%T", c.Store)),
+		slog.Duration("Timeout", c.Timeout), slog.Int64("MaxBodyBytes", c.MaxBodyBytes),
+		slog.Duration("Retention", c.Retention), slog.Bool("HandleTests", c.HandleTests))
+}
+
+// Format prints [Config.LogValue] under every verb.
+func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, c.LogValue()) }
+
+const maxNameBytes = 200
+
+// prepare fills in the defaults, and checks the result against the provider's rules.
+func (c *Config) prepare(rules *Rules) error {
+	c.Name = strings.TrimSpace(c.Name)
+	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
+	c.MaxBodyBytes = cmp.Or(c.MaxBodyBytes, rules.MaxBodyBytes)
+	c.Retention = cmp.Or(c.Retention, rules.Retention)
+	var retries time.Duration
+	for _, wait := range rules.RetryWaits {
+		retries += wait
+	}
+	switch {
+	case c.Name == "":
+		return errors.New("hookonce: Name is required")
+	case len(c.Name) > maxNameBytes || !isPlainText(c.Name):
+		return fmt.Errorf("hookonce: Name must be UTF-8 of up to %d bytes, with no control character", maxNameBytes)
+	case c.Store == nil:
+		return errors.New("hookonce: Store is required: use a durable store, or NewMemoryStore()")
+	case c.Timeout < 0 || c.MaxBodyBytes < 0 || c.Retention < 0:
+		return errors.New("hookonce: Timeout, MaxBodyBytes and Retention must not be negative")
+	case min(c.Timeout, c.Retention) < time.Millisecond:
+		return fmt.Errorf("hookonce: Retention or Timeout is only %v: multiply by a unit, such as time.Second", min(c.Timeout, c.Retention))
+	case c.Timeout >= cmp.Or(retries, Forever)-claimMargin:
+		return fmt.Errorf("hookonce: Timeout %v is too long: after a crash the claim would outlast %s's retries (%v), and the event would be lost",
+			c.Timeout, cmp.Or(rules.Provider, "the queue"), retries)
+	case c.Retention < retries || c.Retention/2 < rules.Tolerance:
+		return fmt.Errorf("hookonce: Retention %v is too short: it must cover %s's retries (%v) and twice the tolerance (%v), or a duplicate would run",
+			c.Retention, rules.Provider, retries, rules.Tolerance)
+	}
+	return nil
+}

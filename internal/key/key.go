@@ -1,0 +1,36 @@
+// Package key spells the keys of stored records. Users' databases hold these
+// spellings, so none may ever change.
+package key
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// Source names where events come from. Escaping keeps the separators out of its parts.
+func Source(receiver, provider, network string) string {
+	source := url.QueryEscape(receiver) + "/" + url.QueryEscape(provider)
+	if network != "" {
+		source += "@" + url.QueryEscape(network)
+	}
+	return source
+}
+
+// Event is a receiver's key for an event.
+func Event(source, id string) string { return source + "/" + id }
+
+// Worker is a worker's key for the event that has the given key. A receiver's
+// key has no colon before its first slash, so the two are never equal.
+func Worker(name, event string) string { return url.QueryEscape(name) + ":" + event }
+
+// Signature names a signed message. It hashes the message and not the MAC: one
+// that is signed with two secrets has two MACs, and a replay could show either.
+func Signature(source string, signedAt time.Time, body []byte) string {
+	sum := sha256.Sum256(body)
+	key := append(append(make([]byte, 0, 160), source...), '#')
+	key = append(strconv.AppendInt(key, signedAt.Unix(), 10), '.')
+	return string(hex.AppendEncode(key, sum[:16]))
+}

@@ -1,0 +1,48 @@
+package hookonce
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"time"
+)
+
+// Forever is the duration of a record that never expires.
+const Forever time.Duration = math.MaxInt64
+
+// ClaimState is a [Store]'s answer to a claim.
+type ClaimState int
+
+// The answers to a claim. The zero value is none of them.
+const (
+	Acquired ClaimState = iota + 1 // the caller holds the key
+	Held                           // another owner does
+	Done                           // the key has been completed
+)
+
+// String returns "acquired", "held" or "done".
+func (s ClaimState) String() string {
+	if s < Acquired || s > Done {
+		return "ClaimState(" + strconv.Itoa(int(s)) + ")"
+	}
+	return [...]string{Acquired: "acquired", Held: "held", Done: "done"}[s]
+}
+
+// A Store records which events are being handled and which are done. Each method
+// is atomic across every process that shares the store, and returns when its
+// context ends. Keys and owners are UTF-8 with no control characters, compared
+// byte for byte. Durations are positive, and may be [Forever].
+// Package storetest checks an implementation.
+type Store interface {
+	// Claim gives key to owner for ttl from now, and returns Acquired, unless a
+	// record that has not expired is in the way: Held for another owner's claim,
+	// Done for a completed key. An owner may claim its own key again.
+	Claim(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error)
+
+	// Complete records key as done for keep, no matter who has claimed it.
+	// It is idempotent, and never shortens the life of a done record.
+	Complete(ctx context.Context, key string, keep time.Duration) error
+
+	// Release removes owner's claim on key. It leaves any other record alone.
+	Release(ctx context.Context, key, owner string) error
+}

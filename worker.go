@@ -1,0 +1,59 @@
+package hookonce
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/key"
+)
+
+// WorkerConfig sets up a [Worker]. Its fields mean what they mean in [Config].
+type WorkerConfig struct {
+	// Name is required, and must never change. Replicas share it.
+	Name string
+	// Store is required. It may be the store of the receivers.
+	Store Store
+	// Timeout is how long the handler may run. The default is 30 seconds.
+	Timeout time.Duration
+	// Retention must cover the time in which your queue can repeat a message. The default is 30 days.
+	Retention time.Duration
+	// Logger gets one line for each call. The default is [slog.Default].
+	Logger *slog.Logger
+	// OnResult, if set, is called once for each call.
+	OnResult func(context.Context, Result)
+}
+
+// A Worker deduplicates deliveries that come off a queue, from any receiver and
+// provider. It has no scheme, no secret and no provider's deadline, and its
+// records are separate from those of every receiver. It is safe for concurrent use.
+type Worker struct {
+	reporter
+	deduper deduper
+}
+
+// NewWorker returns a worker, or an error that names what is wrong with wc.
+func NewWorker(wc WorkerConfig) (*Worker, error) {
+	c := Config{Name: wc.Name, Store: wc.Store, Timeout: wc.Timeout, Retention: wc.Retention}
+	if err := c.prepare(&Rules{Retention: thirtyDays}); err != nil {
+		return nil, err
+	}
+	return &Worker{
+		reporter{name: c.Name, logger: wc.Logger, onResult: wc.OnResult},
+		deduper{c.Store, wc.Logger, c.Timeout, c.Retention, c.Timeout + claimMargin},
+	}, nil
+}
+
+// Process runs h for d, unless this worker has handled the event before. It
+// checks no signature, and leaves d unchanged. Delete the message from your queue
+// only if the error is nil. A type with no handler is always an [ErrNoHandler].
+// A test delivery reaches h only if a receiver with [Config.HandleTests] passed it on.
+func (w *Worker) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
+	return w.call(ctx, d, func(a *attempt) (Outcome, error) {
+		if d.Test && d.Receiver == "" {
+			return OutcomeTest, nil
+		}
+		a.key = key.Worker(w.name, key.Event(key.Source(d.Receiver, d.Provider, d.Network), d.ID))
+		return w.deduper.process(ctx, a, h)
+	})
+}
