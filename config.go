@@ -10,7 +10,8 @@ import (
 	"time"
 )
 
-// Config sets up a [Receiver]. Printing or logging it shows no secret.
+// Config sets up a [Receiver]. Printing or logging it shows no secret, except
+// as an unexported field of another struct, where package fmt calls no method.
 type Config struct {
 	// Name is required, and must never change, because every stored key starts
 	// with it. Replicas share it, and every other endpoint has its own.

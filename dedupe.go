@@ -50,7 +50,7 @@ func (p *deduper) budget(ctx context.Context, a *attempt, s step) (context.Conte
 	}
 	wait := claimMargin // the sender has gone, so no answer is held up
 	if left := p.answerWithin - time.Since(a.started); left > 0 {
-		wait = max(left-p.answerWithin/5, left/3)
+		wait = min(max(left-p.answerWithin/5, left/3), claimMargin)
 	}
 	return context.WithTimeout(context.WithoutCancel(ctx), wait)
 }

@@ -79,3 +79,12 @@ func TestEqualLumaBodiesASecondApartBothRun(t *testing.T) {
 	assert.Equal(t, 204, deliver(handler, lumaProvider.event().WithID("b").At(now.Add(time.Second))))
 	assert.EqualValues(t, 2, runs.Load())
 }
+
+func TestEqualMessagesFromTwoReceiversBothRunUnderAThird(t *testing.T) {
+	rc, event := newRig(t, hookonce.Luma{}), lumaProvider.event().At(time.Now())
+	for _, name := range []string{"a", "b"} {
+		d := event.WithID(name).Delivery()
+		d.Receiver = name
+		requireOutcome(t, hookonce.OutcomeHandled, nil)(rc.Process(t.Context(), d, new(counter)))
+	}
+}

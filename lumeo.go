@@ -2,7 +2,6 @@ package hookonce
 
 import (
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/header"
@@ -34,8 +33,7 @@ func (Lumeo) Key(text string) ([]byte, error) { return []byte(text), nil }
 
 // Verify implements [Scheme].
 func (Lumeo) Verify(r Request) (*Delivery, error) {
-	first, _, _ := strings.Cut(r.Header(header.LumeoSignature), ",") // a proxy may have added its own
-	sum, ok := mac.ParseHex(first)
+	sum, ok := mac.ParseHex(r.Header(header.LumeoSignature))
 	if !ok {
 		return nil, r.badHeader(header.LumeoSignature, "<64 hex digits>")
 	}

@@ -88,7 +88,7 @@ func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome,
 		return OutcomeTest, nil
 	case !d.Test:
 		a.key = key.Event(rc.source, d.ID)
-		if rc.rules.UnsignedID && !d.SignedAt.IsZero() {
+		if rc.rules.UnsignedID && !d.SignedAt.IsZero() && d.Receiver == rc.name { // another receiver has checked its own
 			a.signatureKey = key.Signature(rc.source, d.SignedAt, d.Body)
 			a.signatureTTL = max(d.SignedAt.Add(rc.rules.Tolerance).Add(clockMargin).Sub(a.received), clockMargin)
 		}

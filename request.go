@@ -20,8 +20,8 @@ type Request struct {
 	delivery  *Delivery // the only one that the verifier accepts back
 }
 
-// Header returns a header's value, trimmed. The name matches in any letter case. A header
-// that was split at its commas is joined again, and one that was sent twice is read once.
+// Header returns a header's value, trimmed. The name matches in any letter case. A list
+// that was split at its commas is joined again, and a header that was sent twice is read once.
 func (r Request) Header(name string) string { return header.Get(r.header, name) }
 
 // Authenticate checks that one of macs is the HMAC-SHA256 of prefix and the body

@@ -98,10 +98,11 @@ func TestSecretsChangeWhileRequestsRun(t *testing.T) {
 
 func TestTextThatAnyoneCanGuessIsNoSecret(t *testing.T) {
 	for cause, texts := range map[string][]string{
-		"in quotes": {`""`, `''`, `"abc"`, " 'abc'\n", "`abc`", `“abc”`, `\"\"`},
+		"in quotes": {`""`, `"" # none`, `''`, `"abc"`, " 'abc'\n", "`abc`", `“abc”`, `\"\"`},
 		"not expanded": {
 			"${OLD_SECRET}", "${OLD:-}", "$OLD_SECRET", "$old_secret", "$(OLD)", "%OLD_SECRET%", "$env:OLD", "{{ .Values.old }}",
 			"${{ secrets.OLD }}", "#{OLD}#", "{old}", "<your-secret>", "<%= ENV['OLD'] %>", "%(old)s", "whsec_${OLD}",
+			"$oldSecret", "__OLD__", "@OLD@",
 		},
 		"a missing value": {"null", "NULL", "nil", "<nil>", "None", "undefined", "(null)", "<no value>", "whsec_undefined"},
 	} {

@@ -46,7 +46,10 @@ func NewWorker(wc WorkerConfig) (*Worker, error) {
 
 // Process runs h for d, unless this worker has handled the event before. It
 // checks no signature, and leaves d unchanged. Delete the message from your queue
-// only if the error is nil. A type with no handler is always an [ErrNoHandler].
+// only if the error is nil. Fill the queue from a [Receiver], because a [Verifier]
+// alone lets a replay through under a new id.
+//
+// A type with no handler is always an [ErrNoHandler].
 // A test delivery reaches h only if a receiver with [Config.HandleTests] passed it on.
 func (w *Worker) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
 	return w.call(ctx, d, func(a *attempt) (Outcome, error) {

@@ -45,7 +45,7 @@ func TestAWorkerHasNoProvidersDeadline(t *testing.T) {
 		var keys []string
 		worker := newWorker(t, hookonce.WorkerConfig{Timeout: time.Hour, Store: hookedStore{hookonce.NewMemoryStore(), func(ctx context.Context, _, key string) error {
 			keys = append(keys, key)
-			time.Sleep(20 * time.Second)
+			time.Sleep(9 * time.Second)
 			return ctx.Err()
 		}}})
 		d := lumaProvider.event().WithID("1").Delivery()
@@ -78,4 +78,16 @@ func TestBadWorkerConfig(t *testing.T) {
 		_, err := hookonce.NewWorker(c)
 		require.ErrorContains(t, err, cause)
 	}
+}
+
+func TestAWorkerDoesNotWaitLongForARecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		worker := newWorker(t, hookonce.WorkerConfig{Timeout: time.Hour, Store: outageStore{hookonce.NewMemoryStore(), began.Add(time.Minute), true}})
+		d := lumeoProvider.event().Delivery()
+		requireOutcome(t, hookonce.OutcomeHandled, nil)(worker.Process(t.Context(), d, new(counter)))
+		assert.Less(t, time.Since(began), 30*time.Second)
+		time.Sleep(2 * time.Minute)
+		requireOutcome(t, hookonce.OutcomeDuplicate, nil)(worker.Process(t.Context(), d, new(counter)))
+	})
 }

@@ -41,7 +41,7 @@ func (rc *Receiver) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-var errSilence = errors.New("the wrapped handler wrote no status, which counts as a failure: when it succeeds, it must call w.WriteHeader(http.StatusNoContent)")
+var errSilence = errors.New("the wrapped handler wrote no status, which counts as a failure: when it succeeds, it must call w.WriteHeader(http.StatusNoContent) on the writer that Wrap gave it")
 
 // heldResponse collects an answer. It has no Unwrap, which would let a handler
 // reach the connection.

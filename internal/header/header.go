@@ -3,6 +3,7 @@ package header
 
 import (
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -24,11 +25,15 @@ func Get(h http.Header, name string) string {
 	return ""
 }
 
+// firstOfList matches how a list of signatures starts: "t=1" or "v1". An id does not,
+// so one that a proxy has added a second value to stays what it was.
+var firstOfList = regexp.MustCompile(`^(\w+ *=[^,=][^,]*|v\d+[a-z]?)$`)
+
 // rejoin undoes an adapter that splits a header at its commas. Of a header that
 // was sent twice, split or not, it returns the first copy.
 func rejoin(values []string) string {
 	first := strings.TrimSpace(values[0])
-	if len(values) == 1 || strings.Contains(first, ",") {
+	if len(values) == 1 || !firstOfList.MatchString(first) {
 		return first
 	}
 	parts := []string{first}

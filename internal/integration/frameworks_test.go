@@ -46,7 +46,7 @@ func (f work) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (f work) gin(c *gin.Context) {
 	if err := f(c.Request.Context(), c.Request.Body); err != nil {
-		_ = c.AbortWithError(http.StatusInternalServerError, err)
+		_ = c.Error(err)
 		return
 	}
 	c.Status(http.StatusNoContent)
@@ -97,6 +97,7 @@ var mounts = map[string]func(*hookonce.Receiver, work) http.Handler{
 	},
 	"gin Wrap": func(rc *hookonce.Receiver, f work) http.Handler {
 		r, hooks := newGin(), gin.New()
+		hooks.Use(func(c *gin.Context) { c.Status(http.StatusInternalServerError) })
 		hooks.POST("/hook", f.gin)
 		r.POST("/hook", gin.WrapH(rc.Wrap(hooks)))
 		return r

@@ -59,10 +59,11 @@ func Prefixed(text string) ([]byte, error) {
 // Broken configuration leaves text that anyone can guess, and so sign with.
 // A pattern must match the whole text, since a real secret can hold any character.
 var (
-	quoted   = regexp.MustCompile("(?s)^(\\\\?\".*\"|\\\\?'.*'|`.*`|[“„].*[”“]|[‘‚].*[’‘])$")
+	quoted   = regexp.MustCompile("(?s)^(\\\\?\".*\"|\\\\?'.*'|`.*`|[“„].*[”“]|[‘‚].*[’‘])(\\s+#.*)?$")
 	variable = regexp.MustCompile(`^(` + strings.Join([]string{
 		`[$#%]\{.*\}#?`, `\$\(.*\)`, `\{\{.*\}\}`, `\{%.*%\}`, `<%.*%>`, `%\(\w+\)s`, `%!?[sv](\(.*\))?`,
-		`\$[A-Z_][A-Z0-9_]+`, `\$[a-z]+(_[a-z0-9]+)+`, `\$(?i:env):\w+`, `%[A-Za-z_]\w*%`, `\{[A-Za-z_][\w.]*\}`, `<[A-Za-z_][\w .-]*>`,
+		`\$[A-Z_][A-Z0-9_]+`, `\$[a-z]+(_[a-z0-9]+)+`, `\$(?i:env):\w+`, `\$\w*(?i:secret|key|token)\w*`,
+		`__[A-Z_]+__`, `@[A-Z_]+@`, `%[A-Za-z_]\w*%`, `\{[A-Za-z_][\w.]*\}`, `<[A-Za-z_][\w .-]*>`,
 	}, "|") + `)$`)
 	nothing = regexp.MustCompile(`(?i)^[$(<:]?(null|nil|none|undefined|undef|nothing|nullptr|nan|no value)[)>]?$`)
 )
