@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // An attempt is one try at one event. The handler's context carries it.
 type attempt struct {
-	delivery     *Delivery
-	key, owner   string // empty for a test delivery
-	keep         time.Duration
-	signatureKey string // empty where the event id is signed
-	signatureTTL time.Duration
+	delivery  *Delivery
+	key       string // empty for a test delivery
+	owner     string // empty while there is no claim
+	keep      time.Duration
+	signature seam.Claim // has no key where the event id is signed
 
 	started, received, claimed time.Time // when the request began, had its whole body, and won its claim
 	limit                      time.Time // if not zero, the caller's own deadline for the handler
@@ -23,6 +25,13 @@ type attempt struct {
 	written   atomic.Bool // that call wrote the record
 	duplicate atomic.Bool // that call found that another attempt had completed the event
 	ended     atomic.Bool // the handler has returned
+}
+
+func (a *attempt) success() Outcome {
+	if a.key == "" {
+		return OutcomeTest
+	}
+	return OutcomeHandled
 }
 
 type attemptKey struct{}
@@ -47,7 +56,7 @@ func FromContext(ctx context.Context) (*Delivery, bool) {
 func CompleteClaim(ctx context.Context, write func(key string, keep time.Duration) (written bool, err error)) error {
 	a, ok := ctx.Value(attemptKey{}).(*attempt)
 	if !ok || a.owner == "" || a.ended.Load() {
-		return fmt.Errorf("%w: use the context that a Receiver or a Worker gave to a running handler; a test delivery has no claim", ErrNotClaimed)
+		return fmt.Errorf("%w: use the context that a Receiver or a Worker gave to a running handler; there is no claim under InTx or for a test delivery", ErrNotClaimed)
 	}
 	a.usedTx.Store(true)
 	switch written, err := write(a.key, a.keep); {

@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // A deduper runs each event in three steps: claim it, run the handler, and record
@@ -21,75 +23,81 @@ type deduper struct {
 	answerWithin time.Duration // how long the sender waits for an answer
 }
 
-// claimMargin keeps a claim alive through the store calls around the handler.
-const claimMargin = 10 * time.Second
-
-func (p *deduper) claimTTL() time.Duration { return p.timeout + claimMargin }
-
-type step int
-
-const (
-	claiming step = iota
-	running
-	recording
-)
-
-// budget is the whole time budget: it returns the context for one step of an attempt.
-func (p *deduper) budget(ctx context.Context, a *attempt, s step) (context.Context, context.CancelFunc) {
-	if _, neverWaits := p.store.(*memoryStore); neverWaits && s != running {
-		return ctx, func() {}
-	}
-	switch s {
-	case claiming: // early enough to release the claim, and still answer 503 in time
-		return context.WithDeadline(ctx, a.received.Add(p.answerWithin/10*7))
-	case running:
-		if !a.limit.IsZero() && time.Until(a.limit) < p.timeout {
-			return context.WithDeadline(ctx, a.limit)
-		}
-		return context.WithTimeout(ctx, p.timeout)
-	}
-	wait := claimMargin // the sender has gone, so no answer is held up
-	if left := p.answerWithin - time.Since(a.started); left > 0 {
-		wait = min(max(left-p.answerWithin/5, left/3), claimMargin)
-	}
-	return context.WithTimeout(context.WithoutCancel(ctx), wait)
-}
-
 func (p *deduper) process(ctx context.Context, a *attempt, h Handler) (outcome Outcome, err error) {
-	if a.key == "" { // a test delivery is neither claimed nor recorded
-		if outcome, err = p.run(ctx, a, h); err != nil {
-			return outcome, err
-		}
-		return OutcomeTest, nil
+	if recorder, ok := seam.Find[seam.Recorder[*Delivery]](h); ok {
+		return p.delegate(ctx, a, recorder)
 	}
-	switch state, err := p.claim(ctx, a); {
-	case errors.Is(err, ErrSignatureReused):
-		return OutcomeRejected, err
+	if a.key == "" { // a test delivery is neither claimed nor recorded
+		return p.run(ctx, a, h)
+	}
+	switch verdict, err := p.claim(ctx, a); {
+	case errors.Is(err, seam.ErrNotStarted):
+		return OutcomeStoreUnavailable, err
 	case err != nil:
 		// The claim may have been made, and only its answer lost.
 		return p.record(ctx, a, OutcomeStoreUnavailable, err)
-	case state == Done:
-		return OutcomeDuplicate, nil
-	case state == Held:
-		return OutcomeInProgress, ErrInProgress // no 2xx, because the other attempt may yet fail
+	case verdict != seam.Acquired:
+		return refusal(verdict)
 	}
 	defer func() { outcome, err = p.record(ctx, a, outcome, err) }() // deferred, so that a panic frees the event too
 	return p.run(ctx, a, h)
 }
 
-// This gets no 2xx, because it may be a second real event with equal bytes and time.
-var errSignatureReused = fmt.Errorf("%w: this signed message came before with another event id", ErrSignatureReused)
+// delegate leaves the claim and the record to a handler that writes them itself, as InTx and the inbox do.
+func (p *deduper) delegate(ctx context.Context, a *attempt, recorder seam.Recorder[*Delivery]) (outcome Outcome, cause error) {
+	outcome = a.success()
+	verdict, err := recorder(seam.WithLogger(ctx, p.logger), seam.Attempt[*Delivery]{
+		Delivery: a.delivery, Store: p.store, Event: seam.Claim{Key: a.key, TTL: p.retention}, Signature: a.signature,
+		ClaimBy: p.deadline(a, claiming), Timeout: p.timeout,
+		Run: func(ctx context.Context, h func(context.Context, *Delivery) error) bool {
+			outcome, cause = p.run(ctx, a, HandlerFunc(h))
+			return cause == nil
+		},
+	})
+	switch {
+	case errors.Is(err, seam.ErrOtherStore):
+		return OutcomeFailed, fmt.Errorf("%w: %w", ErrHandlerFailed, seam.ErrOtherStore)
+	case err != nil:
+		return OutcomeStoreUnavailable, unavailable(err)
+	case verdict != seam.Acquired:
+		return refusal(verdict)
+	}
+	return outcome, cause
+}
 
-func (p *deduper) claim(ctx context.Context, a *attempt) (ClaimState, error) {
-	ctx, cancel := p.budget(ctx, a, claiming)
+// refusal is the outcome of an attempt that did not get the event.
+func refusal(verdict seam.Verdict) (Outcome, error) {
+	switch verdict {
+	case seam.Done:
+		return OutcomeDuplicate, nil
+	case seam.Reused: // no 2xx, because it may be a second real event with equal bytes and time
+		return OutcomeRejected, fmt.Errorf("%w: this signed message came before with another event id", ErrSignatureReused)
+	}
+	return OutcomeInProgress, ErrInProgress // no 2xx, because the other attempt may yet fail
+}
+
+func (p *deduper) claim(ctx context.Context, a *attempt) (seam.Verdict, error) {
+	ctx, cancel := p.bound(ctx, a, claiming)
 	defer cancel()
 	a.owner = rand.Text()
-	if a.signatureKey != "" {
-		if state, err := p.claimKey(ctx, a.signatureKey, a.delivery.ID, a.signatureTTL); err != nil || state != Acquired {
-			return state, cmp.Or(err, errSignatureReused)
+	if claimBoth, ok := seam.Find[seam.Claimer](p.store); ok {
+		verdict, err := claimBoth(ctx, seam.Claim{Key: a.key, Owner: a.owner, TTL: p.claimTTL()}, a.signature)
+		return verdict, unavailable(err)
+	}
+	if s := a.signature; s.Key != "" {
+		if state, err := p.claimKey(ctx, s.Key, s.Owner, s.TTL); state != Acquired {
+			return seam.Reused, err
 		}
 	}
-	return p.claimKey(ctx, a.key, a.owner, p.claimTTL())
+	state, err := p.claimKey(ctx, a.key, a.owner, p.claimTTL())
+	return seam.Verdict(state), err
+}
+
+func unavailable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
 }
 
 func (p *deduper) claimKey(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error) {
@@ -98,13 +106,13 @@ func (p *deduper) claimKey(ctx context.Context, key, owner string, ttl time.Dura
 		err = fmt.Errorf("the store answered %v", state)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
+		return 0, unavailable(err)
 	}
 	return state, nil
 }
 
 func (p *deduper) run(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
-	ctx, cancel := p.budget(ctx, a, running)
+	ctx, cancel := p.bound(ctx, a, running)
 	defer cancel()
 	a.claimed, a.keep = time.Now(), p.retention
 	defer a.ended.Store(true)
@@ -113,7 +121,7 @@ func (p *deduper) run(ctx context.Context, a *attempt, h Handler) (Outcome, erro
 	case a.duplicate.Load():
 		return OutcomeDuplicate, nil
 	case err == nil:
-		return OutcomeHandled, nil
+		return a.success(), nil
 	case onlyNoHandler(err):
 		return OutcomeNoHandler, err
 	case Code(err) == Code(ErrDecodeFailed):
@@ -140,7 +148,7 @@ var errNotCommitted = fmt.Errorf("%w: it succeeded, but the record from its Comp
 
 // record completes or releases the claim, even if ctx has ended, and returns the final outcome.
 func (p *deduper) record(ctx context.Context, a *attempt, outcome Outcome, cause error) (Outcome, error) {
-	ctx, cancel := p.budget(ctx, a, recording)
+	ctx, cancel := p.bound(ctx, a, recording)
 	defer cancel()
 
 	if cause == nil && outcome != "" && a.usedTx.Load() {

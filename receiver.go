@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hookonce/hookonce/internal/key"
+	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // A Receiver verifies, deduplicates and handles the webhooks of one endpoint.
@@ -89,8 +90,10 @@ func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome,
 	case !d.Test:
 		a.key = key.Event(rc.source, d.ID)
 		if rc.rules.UnsignedID && !d.SignedAt.IsZero() && d.Receiver == rc.name { // another receiver has checked its own
-			a.signatureKey = key.Signature(rc.source, d.SignedAt, d.Body)
-			a.signatureTTL = max(d.SignedAt.Add(rc.rules.Tolerance).Add(clockMargin).Sub(a.received), clockMargin)
+			a.signature = seam.Claim{
+				Key: key.Signature(rc.source, d.SignedAt, d.Body), Owner: d.ID,
+				TTL: max(d.SignedAt.Add(rc.rules.Tolerance).Add(clockMargin).Sub(a.received), clockMargin),
+			}
 		}
 	}
 	outcome, err := rc.deduper.process(ctx, a, h)

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"flag"
-	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -17,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/hooktest"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 )
 
@@ -28,10 +26,13 @@ var (
 
 func TestCrashes(t *testing.T) {
 	t.Run("plain", func(t *testing.T) {
-		eachBackend(t, allKinds, func(t *testing.T, b backend) { crashRun(t, b, "file") })
+		eachBackend(t, []string{"postgres", "sqlite", "redis"}, func(t *testing.T, b backend) { crashRun(t, b, "file") })
 	})
 	t.Run("CompleteTx", func(t *testing.T) {
 		eachBackend(t, sqlKinds, func(t *testing.T, b backend) { crashRun(t, b, "tx") })
+	})
+	t.Run("InTx", func(t *testing.T) {
+		eachBackend(t, txKinds, func(t *testing.T, b backend) { crashRun(t, b, "InTx") })
 	})
 }
 
@@ -44,12 +45,9 @@ type crashSender struct {
 	failures atomic.Int64
 }
 
-func eventID(i int) string { return fmt.Sprint("event-", i) }
-
 func (s *crashSender) attempt(i int, r *replica) bool {
 	p := providers[i%len(providers)]
-	body := fmt.Appendf(nil, `{"id":%q,"kind":"token_transfer","type":%q,"network":"testnet"}`, eventID(i), p.topic)
-	response, err := s.client.Do(hooktest.NewEvent(p.scheme, hooktest.Secret, body).WithID(eventID(i)).Request(r.url + p.name))
+	response, err := s.client.Do(numbered(p, i).Request(r.url + p.name))
 	if err == nil {
 		_ = response.Body.Close()
 	}
@@ -130,7 +128,7 @@ func crashRun(t *testing.T, b backend, mode string) {
 
 	// What ran out of retries must still be open, and what was acknowledged must not run again.
 	for i := range total {
-		if !s.acked[i].Load() || mode == "tx" {
+		if !s.acked[i].Load() || mode != "file" {
 			require.Eventually(t, func() bool { return s.attempt(i, s.replicas[i%2]) }, time.Minute, time.Millisecond)
 		}
 	}
@@ -139,7 +137,7 @@ func crashRun(t *testing.T, b backend, mode string) {
 		repeated += min(times-1, 1)
 	}
 	assert.Len(t, effects, total)
-	if mode == "tx" {
+	if mode != "file" {
 		assert.Zero(t, repeated)
 	}
 	t.Logf("seed %d: %d events, %d kills, %d failed attempts, %d acknowledged within their retries, %d had their effect more than once",
@@ -149,7 +147,7 @@ func crashRun(t *testing.T, b backend, mode string) {
 func readEffects(t *testing.T, c *servers.Connection, mode, file string) map[string]int {
 	var ids []byte
 	var err error
-	if mode == "tx" {
+	if mode != "file" {
 		err = c.DB.QueryRow(`SELECT string_agg(id, ' ') FROM effects`).Scan(&ids)
 	} else {
 		ids, err = os.ReadFile(file)
@@ -165,7 +163,7 @@ func readEffects(t *testing.T, c *servers.Connection, mode, file string) map[str
 // This one runs in real time, with default settings, and so takes 40 s.
 func TestAKilledAttemptLeavesTheEventOpenInTimeForARetry(t *testing.T) {
 	var waits []func()
-	for _, kind := range allKinds {
+	for _, kind := range []string{"postgres", "sqlite", "redis"} {
 		b := newBackend(t, kind)
 		c := b.migrated(t)
 		for _, p := range providers[1:] {
@@ -186,4 +184,15 @@ func TestAKilledAttemptLeavesTheEventOpenInTimeForARetry(t *testing.T) {
 	for _, wait := range waits {
 		wait()
 	}
+}
+
+func TestAKilledInTxLeavesNothingToWaitOut(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		_, err := http.DefaultClient.Do(guest().Request(startReplica(t, b, "die InTx", "").url + "luma")) //nolint:bodyclose // there is no response
+		require.Error(t, err)
+		handler := newReceiver(t, hookonce.Luma{}, c.Store).Handle(effectInTx(c, nil))
+		require.Eventually(t, func() bool { return serve(handler, guest()).Code == 204 }, 10*time.Second, 10*time.Millisecond)
+		assert.Equal(t, 1, count(t, c, "effects"))
+	})
 }

@@ -15,12 +15,12 @@ import (
 
 func TestStoredFormatVersion1(t *testing.T) {
 	eachBackend(t, allKinds, func(t *testing.T, b backend) {
-		stored, err := os.ReadFile("testdata/v1." + b.kind)
+		stored, err := os.ReadFile("testdata/v1." + strings.Replace(b.kind, "pgx", "postgres", 1))
 		require.NoError(t, err)
 		c := b.open(t)
-		if c.SQL != nil {
+		if c.Records != nil {
 			execute(t, c, string(stored))
-			require.NoError(t, c.SQL.Migrate(t.Context()))
+			require.NoError(t, c.Records.Migrate(t.Context()))
 		} else {
 			for _, line := range strings.Split(strings.TrimSpace(string(stored)), "\n")[1:] {
 				var command []any

@@ -12,6 +12,8 @@ require (
 	github.com/jackc/pgx/v5 v5.14.1
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/labstack/echo/v5 v5.4.7
+	github.com/lib/pq v1.12.3
+	github.com/mattn/go-sqlite3 v1.14.53
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/hookonce/hookonce v0.0.0
 	github.com/standard-webhooks/standard-webhooks/libraries v1.4.2

@@ -8,9 +8,14 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 
+	_ "github.com/mattn/go-sqlite3"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
@@ -19,8 +24,10 @@ import (
 )
 
 var (
-	sqlKinds = []string{"postgres", "sqlite"}
-	allKinds = []string{"postgres", "sqlite", "redis"}
+	sqlKinds      = []string{"postgres", "sqlite"} // through database/sql
+	txKinds       = []string{"postgres", "pgx", "sqlite"}
+	postgresKinds = []string{"postgres", "pgx"}
+	allKinds      = []string{"postgres", "pgx", "sqlite", "redis"}
 )
 
 // started takes what a function of package servers returns.
@@ -44,6 +51,9 @@ type backend struct {
 }
 
 func newBackend(t *testing.T, kind string) backend {
+	if kind == "mattn" { // the other SQLite driver, with its default settings but for WAL
+		return backend{kind: kind, source: "file:" + filepath.Join(t.TempDir(), "test.db") + "?_journal_mode=WAL"}
+	}
 	source, s, err := servers.NewDatabase(kind, t.TempDir())
 	if kind != "sqlite" {
 		started(t)(s, err)
@@ -64,11 +74,20 @@ func (b backend) open(t *testing.T) *servers.Connection {
 	return c
 }
 
+// pooled is migrated with a number of connections.
+func (b backend) pooled(t *testing.T, size int) *servers.Connection {
+	require.NoError(t, b.migrated(t).Close())
+	c, err := servers.OpenPool(b.kind, b.source, size)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
 // migrated also makes a table "effects", for handlers to write to.
 func (b backend) migrated(t *testing.T) *servers.Connection {
 	c := b.open(t)
-	if c.SQL != nil {
-		require.NoError(t, c.SQL.Migrate(t.Context()))
+	if c.Records != nil {
+		require.NoError(t, c.Records.Migrate(t.Context()))
 		execute(t, c, `CREATE TABLE IF NOT EXISTS effects (id TEXT)`)
 	}
 	return c
@@ -139,3 +158,64 @@ func effectOnce(c *servers.Connection, beforeCommit func() error) hookonce.Handl
 		return tx.Commit()
 	}
 }
+
+// effect writes the event's id in InTx's transaction, and then returns what then does. then may be nil.
+func effect(c *servers.Connection, then func(context.Context) error) hookonce.HandlerFunc {
+	return func(ctx context.Context, d *hookonce.Delivery) error {
+		if err := c.ExecInTx(ctx, `INSERT INTO effects (id) VALUES ($1)`, d.ID); err != nil || then == nil {
+			return err
+		}
+		return then(ctx)
+	}
+}
+
+func effectInTx(c *servers.Connection, then func(context.Context) error) hookonce.Handler {
+	return c.Records.InTx(effect(c, then))
+}
+
+func receive(t *testing.T, rc *hookonce.Receiver, e hooktest.Event, handler hookonce.Handler) hookonce.Result {
+	h, body, err := e.Sign()
+	assert.NoError(t, err)
+	return rc.Receive(t.Context(), h, body, handler)
+}
+
+// numbered is a small event that differs from every other in its body and its id.
+func numbered(p provider, i int) hooktest.Event {
+	body := fmt.Appendf(nil, `{"id":%q,"kind":"token_transfer","type":%q,"network":"testnet"}`, eventID(i), p.topic)
+	return hooktest.NewEvent(p.scheme, hooktest.Secret, body).WithID(eventID(i))
+}
+
+func eventID(i int) string { return fmt.Sprint("event-", i) }
+
+// atOnce calls f with each number below n, each on a goroutine of its own.
+func atOnce(n int, f func(i int)) {
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() { f(i) })
+	}
+	wg.Wait()
+}
+
+// command runs a program to its end, and returns what it printed.
+func command(t *testing.T, dir string, env []string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%v: %s", args, out)
+	return string(out)
+}
+
+// checkout unpacks a commit of this repository, and returns its folder.
+func checkout(t *testing.T, commit string) string {
+	if exec.Command("git", "rev-parse", "--git-dir").Run() != nil && os.Getenv("CI") != "true" {
+		t.Skip("this copy has no git history")
+	}
+	dir := t.TempDir()
+	command(t, "../..", nil, "git", "archive", "-o", filepath.Join(dir, "tree.tar"), commit)
+	command(t, dir, nil, "tar", "xf", "tree.tar")
+	return dir
+}
+
+// firstRelease is the commit whose stored formats have version 1.
+const firstRelease = "aca43be"

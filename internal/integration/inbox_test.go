@@ -3,7 +3,6 @@ package integration
 import (
 	"bytes"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -20,16 +19,6 @@ import (
 	"github.com/hookonce/hookonce/hooktest"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 )
-
-// command runs a program to its end, and returns what it printed.
-func command(t *testing.T, dir string, env []string, args ...string) string {
-	t.Helper()
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%v: %s", args, out)
-	return string(out)
-}
 
 // A service is a program that listens at $ADDR.
 type service struct {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"io"
 	"log"
 	"math/rand/v2"
 	"net"
@@ -29,14 +30,16 @@ func TestMain(m *testing.M) {
 // speedUp is how much faster time runs in the crash test, for retries and claims alike.
 const speedUp = 100
 
-var providers = []struct {
+type provider struct {
 	name, topic string
 	scheme      hookonce.Scheme
-}{
-	{"lumeo", "payout.settled", hookonce.Lumeo{}},
-	{"luma", "guest.registered", hookonce.Luma{}},
-	{"lumeus", "transfer", hookonce.Lumeus{Network: "testnet"}},
 }
+
+var (
+	lumeoProvider = provider{"lumeo", "payout.settled", hookonce.Lumeo{}}
+	lumaProvider  = provider{"luma", "guest.registered", hookonce.Luma{}}
+	providers     = []provider{lumeoProvider, lumaProvider, {"lumeus", "transfer", hookonce.Lumeus{Network: "testnet"}}}
+)
 
 type fastClaims struct{ hookonce.Store }
 
@@ -45,7 +48,8 @@ func (s fastClaims) Claim(ctx context.Context, key, owner string, ttl time.Durat
 }
 
 // runReceiver serves on the listener that it inherits. Its handler, by mode, calls
-// CompleteTx ("tx"), appends to a file ("file"), or kills its own process ("die").
+// CompleteTx ("tx"), runs under InTx ("InTx"), appends to a file ("file"), or kills
+// its own process ("die", "die InTx").
 func runReceiver(mode string) error {
 	c, err := servers.Open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE"))
 	if err != nil {
@@ -53,7 +57,12 @@ func runReceiver(mode string) error {
 	}
 	dawdle := func() { time.Sleep(rand.N(2 * time.Millisecond)) }
 	var store hookonce.Store = fastClaims{c.Store}
-	handler := effectOnce(c, func() error {
+	die := func(ctx context.Context) error {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	var handler hookonce.Handler = effectOnce(c, func() error {
 		dawdle()
 		return nil
 	})
@@ -63,19 +72,21 @@ func runReceiver(mode string) error {
 		if err != nil {
 			return err
 		}
-		handler = func(_ context.Context, d *hookonce.Delivery) error {
+		handler = hookonce.HandlerFunc(func(_ context.Context, d *hookonce.Delivery) error {
 			dawdle()
 			defer dawdle()
 			_, err := effects.WriteString(d.ID + "\n")
 			return err
-		}
+		})
+	case "InTx":
+		store, handler = c.Store, effectInTx(c, func(context.Context) error {
+			dawdle()
+			return nil
+		})
 	case "die":
-		store = c.Store
-		handler = func(ctx context.Context, _ *hookonce.Delivery) error {
-			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
-			<-ctx.Done()
-			return ctx.Err()
-		}
+		store, handler = c.Store, work(func(ctx context.Context, _ io.Reader) error { return die(ctx) })
+	case "die InTx":
+		store, handler = c.Store, effectInTx(c, die)
 	}
 	mux := http.NewServeMux()
 	for _, p := range providers {
@@ -94,17 +105,21 @@ func runReceiver(mode string) error {
 
 // A replica is a receiver process on a port that outlives it.
 type replica struct {
-	url      string
-	env      []string
-	listener *os.File
-	cmd      *exec.Cmd
+	program, url string
+	env          []string
+	listener     *os.File
+	cmd          *exec.Cmd
 }
 
 func startReplica(t *testing.T, b backend, mode, effectsFile string) *replica {
+	return startProgram(t, os.Args[0], b, mode, effectsFile)
+}
+
+func startProgram(t *testing.T, program string, b backend, mode, effectsFile string) *replica {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer listener.Close()
-	r := &replica{url: "http://" + listener.Addr().String() + "/", env: append(os.Environ(),
+	r := &replica{program: program, url: "http://" + listener.Addr().String() + "/", env: append(os.Environ(),
 		"RECEIVER_MODE="+mode, "RECEIVER_KIND="+b.kind, "RECEIVER_SOURCE="+b.source, "RECEIVER_EFFECTS="+effectsFile)}
 	r.listener, err = listener.(*net.TCPListener).File()
 	require.NoError(t, err)
@@ -120,7 +135,7 @@ func (r *replica) restart(t *testing.T) {
 	if r.cmd != nil {
 		kill(r.cmd)
 	}
-	r.cmd = child(os.Args[0])
+	r.cmd = child(r.program)
 	r.cmd.Env, r.cmd.ExtraFiles = r.env, []*os.File{r.listener}
 	require.NoError(t, r.cmd.Start())
 }

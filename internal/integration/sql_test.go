@@ -28,28 +28,28 @@ func migrateAtOnce(t *testing.T, b backend) {
 	var wg sync.WaitGroup
 	for range 10 {
 		c := b.open(t)
-		wg.Go(func() { assert.NoError(t, c.SQL.Migrate(t.Context())) })
+		wg.Go(func() { assert.NoError(t, c.Records.Migrate(t.Context())) })
 	}
 	wg.Wait()
 	assert.Equal(t, 1, count(t, b.open(t), "hookonce_migrations"))
 }
 
 func TestMigrate(t *testing.T) {
-	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
 		c := b.open(t)
 		_, err := c.Store.Claim(t.Context(), "k", "o", time.Second)
 		require.ErrorContains(t, err, "call Migrate")
 		require.ErrorContains(t, c.Store.Complete(t.Context(), "k", time.Second), "call Migrate")
 		require.ErrorContains(t, c.Store.Release(t.Context(), "k", "o"), "call Migrate")
 
-		if b.kind == "postgres" {
+		if b.kind != "sqlite" {
 			execute(t, c, `ALTER DATABASE postgres SET default_transaction_isolation = serializable`)
 		}
 		migrateAtOnce(t, b)
 		require.NoError(t, c.Store.Complete(t.Context(), "k", time.Second))
 
 		execute(t, c, `INSERT INTO hookonce_migrations (version) VALUES (99)`)
-		require.ErrorContains(t, c.SQL.Migrate(t.Context()), "the schema has version 99")
+		require.ErrorContains(t, c.Records.Migrate(t.Context()), "the schema has version 99")
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,12 +29,20 @@ func TestConformance(t *testing.T) {
 
 func TestPgBouncerInTransactionMode(t *testing.T) {
 	pooler := started(t)(servers.PgBouncer(newBackend(t, "postgres").server))
-	b := backend{kind: "postgres", source: servers.PostgresURL(pooler.Addr, "postgres") + "&default_query_exec_mode=exec"}
-	migrateAtOnce(t, b)
-	c := b.migrated(t)
-	require.NoError(t, storetest.Check(t.Context(), c.Store))
-	assert.Equal(t, 204, serve(newReceiver(t, hookonce.Lumeo{}, c.Store).Handle(effectOnce(c, nil)), payout()).Code)
-	assert.Equal(t, 1, count(t, c, "effects"))
+	for _, kind := range postgresKinds {
+		b := backend{kind: kind, source: servers.PostgresURL(pooler.Addr, "postgres") + "&default_query_exec_mode=exec"}
+		migrateAtOnce(t, b)
+		c := b.migrated(t)
+		execute(t, c, `TRUNCATE effects, hookonce_records`)
+		require.NoError(t, storetest.Check(t.Context(), c.Store))
+		rc := newReceiver(t, hookonce.Luma{}, c.Store)
+		atOnce(40, func(i int) {
+			assert.Equal(t, 204, serve(rc.Handle(effectInTx(c, nil)), numbered(lumaProvider, i)).Code)
+			assert.Equal(t, 204, serve(rc.Handle(effectOnce(c, nil)), numbered(lumaProvider, i)).Code)
+			assert.Equal(t, 204, serve(rc.Handle(new(counter)), numbered(lumaProvider, 100+i)).Code)
+		})
+		assert.Equal(t, 40, count(t, c, "effects"))
+	}
 }
 
 func TestRedisCluster(t *testing.T) {
@@ -105,18 +114,23 @@ func TestFiftyCopiesAcrossReplicas(t *testing.T) {
 // requireOutage checks Luma's view of an outage, and of the retry after mend.
 func requireOutage(t *testing.T, store hookonce.Store, fail, mend func()) {
 	var runs counter
-	handler := newReceiver(t, hookonce.Luma{}, store).Handle(&runs)
+	rc := newReceiver(t, hookonce.Luma{}, store)
+	handler := rc.Handle(&runs)
+	handlers := []http.Handler{handler, handler}
+	if records, ok := store.(servers.SQLStore); ok {
+		handlers = append(handlers, rc.Handle(records.InTx(&runs)))
+	}
 	event := guest()
 	require.Equal(t, 204, serve(handler, event.Twin()).Code)
 
 	fail()
-	for range 2 { // on a pooled connection, and on a new one
+	atOnce(len(handlers), func(i int) { // on a pooled connection, and on new ones
 		began := time.Now()
-		w := serve(handler, event)
+		w := serve(handlers[i], event)
 		assert.Less(t, time.Since(began), 5*time.Second)
 		assert.Equal(t, 503, w.Code)
 		assert.Equal(t, "store_unavailable", w.Body.String())
-	}
+	})
 	assert.EqualValues(t, 1, runs.Load())
 
 	mend()
@@ -125,7 +139,7 @@ func requireOutage(t *testing.T, store hookonce.Store, fail, mend func()) {
 }
 
 func TestAStoreThatIsDown(t *testing.T) {
-	eachBackend(t, []string{"postgres", "redis"}, func(t *testing.T, b backend) {
+	eachBackend(t, []string{"postgres", "pgx", "redis"}, func(t *testing.T, b backend) {
 		requireOutage(t, b.migrated(t).Store, b.server.Crash, func() { require.NoError(t, b.server.Start()) })
 	})
 }
@@ -168,7 +182,7 @@ func relay(t *testing.T, addr string, mute *atomic.Bool) string {
 }
 
 func TestAStoreThatNeverAnswers(t *testing.T) {
-	eachBackend(t, allKinds, func(t *testing.T, b backend) {
+	eachBackend(t, append([]string{"mattn"}, allKinds...), func(t *testing.T, b backend) {
 		t.Parallel()
 		if b.server == nil { // SQLite hangs when somebody keeps the write lock
 			c := b.migrated(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 )
@@ -11,34 +12,50 @@ import (
 //go:embed migrations
 var migrations embed.FS
 
-// Migrations returns the numbered SQL files that [Store.Migrate] applies, for your
-// own migration tool. Each records its own version, so the two ways can be mixed.
-func (s *Store) Migrations() fs.FS {
-	files, _ := fs.Sub(migrations, "migrations/"+s.dialect.name) // fails only on a malformed path
+func (r *records) migrations() fs.FS {
+	files, _ := fs.Sub(migrations, "migrations/"+r.name) // fails only on a malformed path
 	return files
 }
 
-// Migrate creates or upgrades the store's tables, in one transaction. Any number of
-// replicas may call it at once. It refuses a schema that a later release has written.
-func (s *Store) Migrate(ctx context.Context) error {
-	if err := s.engine.retry(ctx, func() error { return s.migrate(ctx) }); err != nil {
+func (r *records) migrate(ctx context.Context) error {
+	if db, ok := r.pool.native().(*sql.DB); ok && fmt.Sprintf("%T", db.Driver()) == "*pq.Driver" {
+		return errors.New(`sqlstore: the driver lib/pq waits for ever on a server that has gone silent, so no 503 could be sent in time: ` +
+			`import github.com/jackc/pgx/v5/stdlib, and open the database with sql.Open("pgx", url)`)
+	}
+	if err := r.exclusively(ctx, func(tx transaction) error { return r.applyMigrations(ctx, tx) }); err != nil {
 		return fmt.Errorf("sqlstore: migrate: %w", err)
 	}
 	return nil
 }
 
-func (s *Store) migrate(ctx context.Context) error {
-	files, err := fs.Glob(s.Migrations(), "*.sql")
+// exclusively runs f in a transaction that excludes other migrations. SQLite needs
+// no lock: of two transactions that read and then write, one is told to retry.
+func (r *records) exclusively(ctx context.Context, f func(transaction) error) error {
+	end, err := r.turn(ctx, &r.urgentTurns)
 	if err != nil {
 		return err
 	}
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
+	defer end()
+	return r.transact(ctx, func(tx transaction) error {
+		for _, statement := range r.lockMigrations {
+			if _, err := tx.Exec(ctx, statement); err != nil {
+				return err
+			}
+		}
+		return f(tx)
+	})
+}
 
-	version, err := s.lockVersion(ctx, tx)
+func (r *records) applyMigrations(ctx context.Context, tx transaction) error {
+	files, err := fs.Glob(r.migrations(), "*.sql")
+	if err != nil {
+		return err
+	}
+	var exists bool
+	var version int
+	if err = tx.Scan(ctx, r.hasMigrations, nil, &exists); exists {
+		err = tx.Scan(ctx, `SELECT coalesce(max(version), 0) FROM hookonce_migrations`, nil, &version)
+	}
 	if err != nil {
 		return err
 	}
@@ -46,29 +63,13 @@ func (s *Store) migrate(ctx context.Context) error {
 		return fmt.Errorf("the schema has version %d, and this release knows up to %d: upgrade hookonce", version, len(files))
 	}
 	for _, file := range files[version:] {
-		script, err := fs.ReadFile(s.Migrations(), file)
+		script, err := fs.ReadFile(r.migrations(), file)
 		if err != nil {
 			return err
 		}
-		if _, err := tx.ExecContext(ctx, string(script)); err != nil {
+		if _, err := tx.Exec(ctx, string(script)); err != nil {
 			return fmt.Errorf("%s: %w", file, err)
 		}
 	}
-	return tx.Commit()
-}
-
-// lockVersion returns the schema's version, which then cannot change under tx.
-// SQLite needs no lock: of two transactions that read and then write, one is told to retry.
-func (s *Store) lockVersion(ctx context.Context, tx *sql.Tx) (version int, err error) {
-	for _, statement := range s.dialect.lockMigrations {
-		if _, err := tx.ExecContext(ctx, statement); err != nil {
-			return 0, err
-		}
-	}
-	var exists bool
-	if err := tx.QueryRowContext(ctx, s.dialect.hasMigrations).Scan(&exists); err != nil || !exists {
-		return 0, err
-	}
-	err = tx.QueryRowContext(ctx, `SELECT coalesce(max(version), 0) FROM hookonce_migrations`).Scan(&version)
-	return version, err
+	return nil
 }

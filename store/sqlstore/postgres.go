@@ -2,70 +2,227 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/expiry"
+	"github.com/hookonce/hookonce/internal/seam"
 )
 
-// Postgres returns a store in a PostgreSQL database. It keeps
-// no session state, so it works behind PgBouncer in transaction mode.
-func Postgres(db *sql.DB) *Store {
-	return &Store{db: db, engine: postgres{db}, dialect: dialect{
-		name: "postgres",
-		// The insert is skipped for a done key, whose row it would lock and so write to,
-		// and while an open CompleteTx holds the key's lock, behind which it would block.
-		// Claims share that lock: copies with one owner must all succeed.
-		claim: `
-			INSERT INTO hookonce_records AS r (key, expires_at, owner)
-			SELECT $1::text, ` + postgresAfter + `, $3::text
-			WHERE NOT ` + isDoneAt(`statement_timestamp()`) + ` AND pg_try_advisory_xact_lock_shared(` + postgresKeyLock + `)
-			ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
-			WHERE r.owner = excluded.owner OR r.expires_at <= statement_timestamp()`,
-		isDone: `SELECT ` + isDoneAt(`statement_timestamp()`),
-		complete: `
-			INSERT INTO hookonce_records AS r (key, expires_at) VALUES ($1, ` + postgresAfter + `) ` + postgresMarkDone + `
-			WHERE r.owner IS NOT NULL OR r.expires_at < coalesce(excluded.expires_at, 'infinity')`,
-		// The lock tells a claim that this row is tied up in an open transaction.
+// A transaction that writes a record and stays open holds an advisory lock on the
+// key. Every other write tries that lock first, and so never waits for the row.
+const (
+	postgresNow      = `statement_timestamp()` // now() would be the start of the transaction, however long ago
+	postgresMarkDone = ` ON CONFLICT (key) DO UPDATE SET owner = NULL, expires_at = excluded.expires_at WHERE r.owner IS NOT NULL OR `
+	postgresLonger   = `r.expires_at < coalesce(excluded.expires_at, 'infinity')`
+)
+
+func postgresAfter(ms string) string { return postgresNow + ` + ` + ms + ` * interval '1 millisecond'` }
+func postgresLock(key string) string { return `hashtextextended(` + key + `, 0)` }
+
+func newPostgres(p pool) *records {
+	r := newRecords(p, dialect{
+		name:        "postgres",
+		take:        postgresTake(),
+		completeAll: postgresComplete(),
+		retry:       postgresRetry,
+		// A row can be visible though the synchronous standby lacks it, if its commit's wait
+		// was cancelled. Locking it is a write, whose commit waits until the standby has both.
+		look: `SELECT CASE WHEN NOT ` + doneAt(postgresNow, `$1`) + ` THEN false
+			WHEN current_setting('synchronous_standby_names') = '' THEN true
+			ELSE EXISTS (SELECT FROM hookonce_records WHERE key = $1 FOR KEY SHARE) END, ` + signedIDAt(postgresNow),
 		completeTx: `
 			INSERT INTO hookonce_records AS r (key, expires_at)
-			SELECT $1::text, ` + postgresAfter + ` FROM pg_advisory_xact_lock(` + postgresKeyLock + `) ` + postgresMarkDone + `
-			WHERE r.owner IS NOT NULL OR r.expires_at <= statement_timestamp()`,
+			SELECT $1::text, ` + postgresAfter(`$2::bigint`) + ` FROM pg_advisory_xact_lock(` + postgresLock(`$1`) + `)` +
+			postgresMarkDone + `r.expires_at <= ` + postgresNow,
 		sweep: `
 			DELETE FROM hookonce_records WHERE ctid = ANY (ARRAY (
-				SELECT ctid FROM hookonce_records WHERE expires_at <= statement_timestamp()
+				SELECT ctid FROM hookonce_records WHERE expires_at <= ` + postgresNow + `
 				ORDER BY expires_at LIMIT ` + rowsPerSweep + ` FOR UPDATE SKIP LOCKED))`,
 		lockMigrations: []string{
 			// At a stricter level, the wait for the lock would hide what its holder did.
 			`SET TRANSACTION ISOLATION LEVEL READ COMMITTED`,
-			`SELECT pg_advisory_xact_lock(hashtextextended('hookonce_migrations', 0))`,
+			`SELECT pg_advisory_xact_lock(` + postgresLock(`'hookonce_migrations'`) + `)`,
 		},
 		hasMigrations: `SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'hookonce_migrations' AND pg_table_is_visible(oid))`,
-	}}
-}
-
-// now() would be the start of the handler's transaction, however long ago.
-const (
-	postgresAfter    = `statement_timestamp() + $2::bigint * interval '1 millisecond'`
-	postgresKeyLock  = `hashtextextended($1, 0)`
-	postgresMarkDone = `ON CONFLICT (key) DO UPDATE SET owner = NULL, expires_at = excluded.expires_at`
-)
-
-type postgres struct{ db *sql.DB }
-
-func (p postgres) ask(ctx context.Context, query, key string) (yes bool, err error) {
-	err = p.retry(ctx, func() error { return p.db.QueryRowContext(ctx, query, key).Scan(&yes) })
-	return yes, err
-}
-
-func (p postgres) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
-	err = p.retry(ctx, func() error {
-		rows, err = rowsAffected(p.db.ExecContext(ctx, statement, args...))
-		return err
 	})
-	return rows, err
+	// A batch takes up to two advisory locks for each call, from a table that the
+	// application shares. Its default size is 64 locks for each connection.
+	r.queue = queue{lanes: 4, stall: 250 * time.Millisecond, maxBatch: 32}
+	return r
 }
 
-// retry matters where the database's default isolation is above read committed.
-func (postgres) retry(ctx context.Context, f func() error) error {
+// takeForm is the shape of a batch. Each has its own statement, so that a lone call pays for no arrays.
+type takeForm struct{ many, signed, done bool }
+
+func (f takeForm) statement() string {
+	// names are the columns of the event and of the signature, as a key, a duration and an owner.
+	event, signature := [3]string{`$1::text`, `$2::bigint`, `$3::text`}, [3]string{`$4::text`, `$5::bigint`, `$6::text`}
+	var with []string
+	if f.many {
+		event, signature = [3]string{`c.key`, `c.ttl`, `c.owner`}, [3]string{`c.signature`, `c.signature_ttl`, `c.id`}
+		arrays, names := postgresArrays(1, "text", "bigint", "text"), `key, ttl, owner`
+		if f.signed {
+			arrays, names = arrays+`, `+postgresArrays(4, "text", "bigint", "text"), names+`, signature, signature_ttl, id`
+		}
+		with = append(with, `c AS (SELECT * FROM unnest(`+arrays+`) WITH ORDINALITY AS c (`+names+`, n))`)
+	}
+	skip := `false`
+	if f.signed {
+		with = append(with, `signed AS (`+f.upsert(signature, signature[0]+` IS NULL`)+` RETURNING key)`)
+		skip = `NOT EXISTS (SELECT FROM signed)`
+		if f.many {
+			skip = `c.signature IS NOT NULL AND c.signature NOT IN (SELECT key FROM signed)`
+		}
+	}
+	if !f.done {
+		// A duplicate must not reach the upsert, which would lock its row and so write to it.
+		skip += ` OR ` + doneAt(postgresNow, event[0])
+	}
+	statement := f.upsert(event, skip)
+	if f.many {
+		with, statement = append(with, `won AS (`+statement+` RETURNING key)`), postgresPositions+`key IN (SELECT key FROM won)`
+	}
+	if len(with) == 0 {
+		return statement
+	}
+	return `WITH ` + strings.Join(with, `, `) + ` ` + statement
+}
+
+// upsert writes a record unless skip holds. Claims share the key's lock, since copies
+// with one owner must all succeed. Rows go in order, so two batches cannot deadlock.
+func (f takeForm) upsert(columns [3]string, skip string) string {
+	lock, from, order := `pg_try_advisory_xact_lock_shared`, ``, ``
+	if f.done {
+		lock = `pg_try_advisory_xact_lock`
+	}
+	if f.many {
+		from, order = ` FROM c`, ` ORDER BY `+columns[0]+` COLLATE "C"`
+	}
+	return `
+		INSERT INTO hookonce_records AS r (key, expires_at, owner)
+		SELECT ` + columns[0] + `, ` + postgresAfter(columns[1]) + `, ` + columns[2] + from + `
+		WHERE CASE WHEN ` + skip + ` THEN false ELSE ` + lock + `(` + postgresLock(columns[0]) + `) END` + order + `
+		ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at
+		WHERE r.owner = excluded.owner OR r.expires_at <= ` + postgresNow
+}
+
+// postgresPositions starts the query that lists calls by their place in the batch.
+const postgresPositions = `SELECT coalesce(string_agg(n::text, ' '), '') FROM c WHERE `
+
+// postgresArrays puts each parameter in a subquery. A planner that saw their
+// lengths would plan every batch anew, which costs more than running it.
+func postgresArrays(first int, types ...string) string {
+	arrays := make([]string, len(types))
+	for i, name := range types {
+		arrays[i] = `(SELECT $` + strconv.Itoa(first+i) + `::text::` + name + `[])`
+	}
+	return strings.Join(arrays, `, `)
+}
+
+func postgresTake() func(context.Context, seam.Querier, []*call) error {
+	statements := map[takeForm]string{}
+	for bits := range 8 {
+		f := takeForm{many: bits&1 != 0, signed: bits&2 != 0, done: bits&4 != 0}
+		statements[f] = f.statement()
+	}
+	return func(ctx context.Context, q seam.Querier, calls []*call) error {
+		first := calls[0]
+		f := takeForm{many: len(calls) > 1, done: first.event.Owner == ""}
+		for _, c := range calls {
+			c.verdict, f.signed = 0, f.signed || c.signature.Key != ""
+		}
+		if !f.many {
+			args := columns(first.event)
+			if f.signed {
+				args = append(args, columns(first.signature)...)
+			}
+			rows, err := q.Exec(ctx, statements[f], args...)
+			if rows > 0 {
+				first.verdict = seam.Acquired
+			}
+			return err
+		}
+		args := arrays(calls, func(c *call) seam.Claim { return c.event })
+		if f.signed {
+			args = append(args, arrays(calls, func(c *call) seam.Claim { return c.signature })...)
+		}
+		return eachListed(ctx, q, statements[f], args, func(i int) { calls[i].verdict = seam.Acquired })
+	}
+}
+
+func postgresComplete() func(context.Context, seam.Querier, []*call) error {
+	const insert = `INSERT INTO hookonce_records AS r (key, expires_at) `
+	one := insert + `VALUES ($1, ` + postgresAfter(`$2::bigint`) + `)` + postgresMarkDone + postgresLonger
+	many := `
+		WITH c AS (
+			SELECT *, pg_try_advisory_xact_lock_shared(` + postgresLock(`key`) + `) AS free
+			FROM unnest(` + postgresArrays(1, "text", "bigint") + `) WITH ORDINALITY AS c (key, ttl, n)
+		), done AS (` + insert + `SELECT key, ` + postgresAfter(`ttl`) + ` FROM c WHERE free ORDER BY key COLLATE "C"` +
+		postgresMarkDone + postgresLonger + `) ` + postgresPositions + `NOT free`
+	return func(ctx context.Context, q seam.Querier, calls []*call) error {
+		if len(calls) == 1 {
+			_, err := q.Exec(ctx, one, columns(calls[0].event)[:2]...)
+			return err
+		}
+		// A key that an open transaction holds must wait for it, and the others must not.
+		args := arrays(calls, func(c *call) seam.Claim { return c.event })[:2]
+		return eachListed(ctx, q, many, args, func(i int) { calls[i].again, calls[i].alone = true, true })
+	}
+}
+
+// eachListed runs a query that ends with postgresPositions.
+func eachListed(ctx context.Context, q seam.Querier, query string, args []any, use func(index int)) error {
+	var positions string
+	if err := q.Scan(ctx, query, args, &positions); err != nil {
+		return err
+	}
+	for position := range strings.FieldsSeq(positions) {
+		n, err := strconv.Atoi(position)
+		if err != nil {
+			return err
+		}
+		use(n - 1)
+	}
+	return nil
+}
+
+// arrays is columns for a batch. Each array is spelled as text, which every driver can send.
+func arrays(calls []*call, of func(*call) seam.Claim) []any {
+	var keys, ttls, owners []byte
+	for _, c := range calls {
+		claim := of(c)
+		keys, owners = appendElement(keys, claim.Key), appendElement(owners, claim.Owner)
+		if ms, expires := expiry.Millis(claim.TTL); expires {
+			ttls = strconv.AppendInt(append(ttls, ','), ms, 10)
+		} else {
+			ttls = appendElement(ttls, "")
+		}
+	}
+	literal := func(elements []byte) string { return "{" + string(elements[1:]) + "}" }
+	return []any{literal(keys), literal(ttls), literal(owners)}
+}
+
+// appendElement adds a comma and text, or NULL for no text.
+func appendElement(array []byte, text string) []byte {
+	if text == "" {
+		return append(array, ",NULL"...)
+	}
+	array = append(slices.Grow(array, len(text)+3), ',', '"')
+	for i := range len(text) {
+		if text[i] == '"' || text[i] == '\\' {
+			array = append(array, '\\')
+		}
+		array = append(array, text[i])
+	}
+	return append(array, '"')
+}
+
+// postgresRetry matters where the database's default isolation is above read committed.
+func postgresRetry(ctx context.Context, f func() error) error {
 	const serializationFailure = "40001"
 	for {
 		if err := f(); sqlState(err) != serializationFailure || ctx.Err() != nil {

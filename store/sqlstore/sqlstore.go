@@ -1,132 +1,90 @@
 // Package sqlstore keeps hookonce's records in PostgreSQL or SQLite, and lets a
-// handler commit its own writes and the "done" mark together.
+// handler commit its own writes together with the record of the event:
 //
-// It uses your [*sql.DB] and imports no driver. Records expire by the database's
-// clock, and ordinary calls remove expired rows in small batches.
+//	store := sqlstore.SQLite(db)
+//	mux.Handle("/webhooks/lumeo", rc.Handle(store.InTx(events)))
+//
+// It uses your connection pool and imports no driver. Calls that arrive together
+// share one commit. Records expire by the database's clock, and ordinary calls
+// remove expired rows in small batches.
 package sqlstore
 
 import (
 	"context"
 	"database/sql"
-	"fmt"
-	"strings"
-	"sync/atomic"
+	"io/fs"
 	"time"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/internal/expiry"
 )
 
-// A Store is a [hookonce.Store] in a SQL database. It is safe for concurrent use.
+// A Store is a [hookonce.Store] on a [*sql.DB]. It is safe for concurrent use.
 // Call [Store.Migrate] before anything else.
 type Store struct {
-	db      *sql.DB
-	dialect dialect
-	engine  engine
-	writes  atomic.Uint64
+	ports
+	records *records
 }
 
 var _ hookonce.Store = (*Store)(nil)
 
-// dialect is one database's SQL. $1 is the key, and a duration is in
-// milliseconds, or NULL for ever.
-type dialect struct {
-	name           string
-	claim          string // $2 ttl, $3 owner; changes no row if the key is held or done
-	isDone         string
-	complete       string // $2 keep
-	completeTx     string // $2 keep; changes no row if a done record exists
-	sweep          string
-	lockMigrations []string
-	hasMigrations  string
+// Postgres returns a store in a PostgreSQL database. It keeps no session state,
+// so it works behind PgBouncer in transaction mode. Open db with the driver
+// github.com/jackc/pgx/v5/stdlib.
+func Postgres(db *sql.DB) *Store { return newStore(newPostgres(sqlPool{sqlQuerier{db}, db})) }
+
+// SQLite returns a store in a SQLite file, version 3.24 or later. The store's own
+// calls take turns and wait for a busy database, so they need no settings. If
+// your code writes to the file too, open it like this (for modernc.org/sqlite):
+//
+//	sql.Open("sqlite", "file:app.db?_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_txlock=immediate")
+func SQLite(db *sql.DB) *Store { return newStore(newSQLite(db)) }
+
+func newStore(r *records) *Store {
+	s := &Store{records: r}
+	s.ports = r.offerAs(s)
+	return s
 }
 
-// engine is what differs between databases beyond the text of a statement.
-type engine interface {
-	ask(ctx context.Context, query, key string) (yes bool, err error)
-	exec(ctx context.Context, statement string, args ...any) (rows int64, err error)
-	// retry runs f, again if the database asks for that.
-	retry(ctx context.Context, f func() error) error
-}
+// Migrate creates or upgrades the store's tables, in one transaction. Any number of
+// replicas may call it at once. It refuses a schema that a later release has written.
+func (s *Store) Migrate(ctx context.Context) error { return s.records.migrate(ctx) }
 
-const release = `DELETE FROM hookonce_records WHERE key = $1 AND owner = $2`
+// Migrations returns the numbered SQL files that [Store.Migrate] applies, for your
+// own migration tool. Each records its own version, so the two ways can be mixed.
+func (s *Store) Migrations() fs.FS { return s.records.migrations() }
 
-func isDoneAt(now string) string {
-	return `EXISTS (SELECT 1 FROM hookonce_records WHERE key = $1 AND owner IS NULL AND (expires_at IS NULL OR expires_at > ` + now + `))`
-}
+// InTx returns a handler that runs h exactly once for each event. It begins a
+// transaction, writes the record of the event, runs h, and commits. h makes its
+// own writes through [Store.Tx]:
+//
+//	hookonce.On(events, lumeo.PayoutSettled, func(ctx context.Context, e hookonce.Event[lumeo.Payout]) error {
+//		_, err := store.Tx(ctx).ExecContext(ctx, `INSERT INTO ledger (payment_id) VALUES ($1)`, e.Data.PaymentID)
+//		return err
+//	})
+//	mux.Handle("/webhooks/lumeo", rc.Handle(store.InTx(events)))
+//
+// A duplicate never reaches h. If h fails or panics, everything is rolled back.
+//
+// Give the result directly to a receiver, worker or inbox that has this store, and
+// put decorators inside it. Anywhere else it fails, and does not run h. The
+// transaction holds a connection, and on SQLite the only write lock, so keep h short.
+func (s *Store) InTx(h hookonce.Handler) hookonce.Handler { return s.records.inTx(h) }
 
-// A write adds at most one row, so a sweep can remove them faster than they come.
-const (
-	writesPerSweep = 256
-	rowsPerSweep   = "512"
-	sweepTimeout   = 500 * time.Millisecond
-)
+// Tx returns the transaction that [Store.InTx] opened for the handler that was
+// given ctx. Do not commit it or roll it back. Tx panics under any other context.
+func (s *Store) Tx(ctx context.Context) *sql.Tx { return s.records.txIn(ctx).(*sql.Tx) }
 
 // Claim implements [hookonce.Store].
 func (s *Store) Claim(ctx context.Context, key, owner string, ttl time.Duration) (hookonce.ClaimState, error) {
-	rows, err := s.engine.exec(ctx, s.dialect.claim, key, millis(ttl), owner)
-	if err != nil {
-		return 0, explain("claim", err)
-	}
-	if rows > 0 {
-		s.sweepWhenDue(ctx)
-		return hookonce.Acquired, nil
-	}
-	// A statement of its own sees what the winner of a race has committed.
-	switch done, err := s.engine.ask(ctx, s.dialect.isDone, key); {
-	case err != nil:
-		return 0, explain("claim", err)
-	case done:
-		return hookonce.Done, nil
-	}
-	return hookonce.Held, nil
+	return s.records.claimKey(ctx, key, owner, ttl)
 }
 
 // Complete implements [hookonce.Store].
 func (s *Store) Complete(ctx context.Context, key string, keep time.Duration) error {
-	if _, err := s.engine.exec(ctx, s.dialect.complete, key, millis(keep)); err != nil {
-		return explain("complete", err)
-	}
-	s.sweepWhenDue(ctx)
-	return nil
+	return s.records.complete(ctx, key, keep)
 }
 
 // Release implements [hookonce.Store].
 func (s *Store) Release(ctx context.Context, key, owner string) error {
-	_, err := s.engine.exec(ctx, release, key, owner)
-	return explain("release", err)
-}
-
-// sweepWhenDue starts with the first write, so that short-lived processes do their share.
-func (s *Store) sweepWhenDue(ctx context.Context) {
-	if s.writes.Add(1)%writesPerSweep != 1 {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
-	defer cancel()
-	// The caller's own write has succeeded, and expired rows do no harm until the next sweep.
-	_, _ = s.engine.exec(ctx, s.dialect.sweep)
-}
-
-func millis(d time.Duration) sql.NullInt64 {
-	ms, expires := expiry.Millis(d)
-	return sql.NullInt64{Int64: ms, Valid: expires}
-}
-
-func rowsAffected(result sql.Result, err error) (int64, error) {
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
-}
-
-func explain(call string, err error) error {
-	if err == nil {
-		return nil
-	}
-	const undefinedTable = "42P01"
-	if sqlState(err) == undefinedTable || strings.Contains(err.Error(), "no such table") {
-		return fmt.Errorf("sqlstore: %s: the table is missing: call Migrate first: %w", call, err)
-	}
-	return fmt.Errorf("sqlstore: %s: %w", call, err)
+	return s.records.release(ctx, key, owner)
 }

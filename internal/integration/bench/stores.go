@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"database/sql"
 	"fmt"
 	"os"
 	"runtime"
@@ -31,8 +30,8 @@ func open(kind string) (c *servers.Connection, stop func()) {
 	source, server, err := servers.NewDatabase(kind, dir)
 	check(err)
 	c = must(servers.Open(kind, source))
-	if c.SQL != nil {
-		check(c.SQL.Migrate(context.Background()))
+	if c.Records != nil {
+		check(c.Records.Migrate(context.Background()))
 	}
 	return c, func() {
 		check(c.Close())
@@ -65,21 +64,6 @@ func (e event) by(callers int) side {
 	}
 }
 
-// handWrittenSQL is the least that has expiring claims, and an index to clean up by.
-// It never cleans up, and cannot tell done from held.
-func handWrittenSQL(db *sql.DB) event {
-	must(db.Exec(`CREATE TABLE seen (key text PRIMARY KEY, owner text, expires_at bigint)`))
-	must(db.Exec(`CREATE INDEX seen_expiry ON seen (expires_at)`))
-	claim := must(db.Prepare(`INSERT INTO seen VALUES ($1, $2, $3)
-		ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, expires_at = excluded.expires_at WHERE seen.expires_at < $4`))
-	complete := must(db.Prepare(`UPDATE seen SET owner = NULL, expires_at = $1 WHERE key = $2`))
-	return func(ctx context.Context, key, owner string) {
-		now := time.Now()
-		expect(must(must(claim.ExecContext(ctx, key, owner, now.Add(claimTTL).UnixMilli(), now.UnixMilli())).RowsAffected()), 1)
-		must(complete.ExecContext(ctx, now.Add(retention).UnixMilli(), key))
-	}
-}
-
 func handWrittenRedis(client *redis.Client) event {
 	return func(ctx context.Context, key, owner string) {
 		expect(must(client.SetNX(ctx, key, owner, claimTTL).Result()), true)
@@ -87,26 +71,13 @@ func handWrittenRedis(client *redis.Client) event {
 	}
 }
 
-func (b *bench) stores() {
-	b.table("Durable stores", "Store", "Callers", "Time per event", "Time of hand-written calls")
-	for _, kind := range durableKinds {
-		c, stop := open(kind)
-		theirs, stopTheirs := open(kind)
-		var handWritten event
-		if kind == "redis" {
-			handWritten = handWrittenRedis(theirs.Redis)
-		} else {
-			handWritten = handWrittenSQL(theirs.DB)
-		}
-		if kind == "sqlite" {
-			theirs.DB.SetMaxOpenConns(1) // or its writers would fail with SQLITE_BUSY
-		}
-		for _, callers := range []int{1, 64} {
-			t := b.medians(eventsPerPass, through(c.Store).by(callers), handWritten.by(callers))
-			b.row(kind, fmt.Sprint(callers), t[0].String(), ratio(t[0], t[1]))
-		}
-		stop()
-		stopTheirs()
+func (b *bench) redis() {
+	b.table("Redis", "Callers", "Time per event", "Time of SET NX and SET")
+	c, stop := open("redis")
+	defer stop()
+	for _, callers := range []int{1, 64} {
+		t := b.medians(eventsPerPass, through(c.Store).by(callers), handWrittenRedis(c.Redis).by(callers))
+		b.row(fmt.Sprint(callers), t[0].String(), ratio(t[0], t[1]))
 	}
 }
 

@@ -1,10 +1,13 @@
 package servers
 
 import (
+	"context"
 	"database/sql"
-	"io"
 	"path/filepath"
+	"strconv"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib" // the "pgx" driver
 	"github.com/redis/go-redis/v9"
 	_ "modernc.org/sqlite" // the "sqlite" driver
@@ -22,11 +25,11 @@ func PostgresURL(addr, database string) string {
 	return "postgres://test@" + addr + "/" + database + "?sslmode=disable"
 }
 
-// NewDatabase makes an empty "postgres", "sqlite" or "redis", and returns its source
-// for [Open]. SQLite has no server, and its file goes in dir.
+// NewDatabase makes an empty database of a kind, and returns its source for [Open].
+// SQLite has no server, and its file goes in dir.
 func NewDatabase(kind, dir string) (source string, s *Server, err error) {
 	switch kind {
-	case "postgres":
+	case "postgres", "pgx":
 		if s, err = Postgres(); err != nil {
 			return "", nil, err
 		}
@@ -40,33 +43,73 @@ func NewDatabase(kind, dir string) (source string, s *Server, err error) {
 	return "file:" + filepath.Join(dir, "test.db") + SQLiteSettings, nil, nil
 }
 
-// A Connection is a store and the client under it.
-type Connection struct {
-	io.Closer
-	Store hookonce.Store
-	SQL   *sqlstore.Store // nil for Redis
-	DB    *sql.DB         // nil for Redis
-	Redis *redis.Client   // nil for SQL
+// SQLStore is what the two types of SQL store share.
+type SQLStore interface {
+	hookonce.Store
+	Migrate(context.Context) error
+	InTx(hookonce.Handler) hookonce.Handler
 }
 
-// Open connects as the docs say, to the "postgres", "sqlite" or "redis" at source.
+// A Connection is a store and the client under it.
+type Connection struct {
+	Store hookonce.Store
+	Close func() error
+
+	Records SQLStore                   // nil for Redis
+	DB      *sql.DB                    // nil for Redis; with pgx, a pool of its own for checks
+	SQL     *sqlstore.Store            // only with database/sql
+	Pool    *pgxpool.Pool              // only with pgx
+	Pgx     *sqlstore.PgxStore[pgx.Tx] // only with pgx
+	Redis   *redis.Client              // only for Redis
+}
+
+// Open connects as the docs say. kind is "postgres", "pgx" (a native pool), "sqlite" or "redis".
 func Open(kind, source string) (*Connection, error) {
-	if kind == "redis" {
-		client := redis.NewClient(&redis.Options{Addr: source, ContextTimeoutEnabled: true, PoolSize: 64})
-		return &Connection{Closer: client, Store: redisstore.New(client.Eval), Redis: client}, nil
+	if kind == "sqlite" || kind == "mattn" {
+		return OpenPool(kind, source, 0)
 	}
-	driver, newStore := "sqlite", sqlstore.SQLite
-	if kind == "postgres" {
-		driver, newStore = "pgx", sqlstore.Postgres
+	return OpenPool(kind, source, 32)
+}
+
+// OpenPool is Open with a number of connections.
+func OpenPool(kind, source string, size int) (*Connection, error) {
+	if kind == "redis" {
+		client := redis.NewClient(&redis.Options{Addr: source, ContextTimeoutEnabled: true, PoolSize: 2 * size})
+		return &Connection{Close: client.Close, Store: redisstore.New(client.Eval), Redis: client}, nil
+	}
+	driver, newStore := "pgx", sqlstore.Postgres
+	switch kind {
+	case "sqlite":
+		driver, newStore = "sqlite", sqlstore.SQLite
+	case "mattn": // the caller imports it, since it needs cgo
+		driver, newStore = "sqlite3", sqlstore.SQLite
 	}
 	db, err := sql.Open(driver, source)
 	if err != nil {
 		return nil, err
 	}
-	if kind == "postgres" {
-		db.SetMaxOpenConns(32)
-		db.SetMaxIdleConns(32)
+	if size > 0 {
+		db.SetMaxOpenConns(size)
+		db.SetMaxIdleConns(size)
 	}
-	store := newStore(db)
-	return &Connection{Closer: db, Store: store, SQL: store, DB: db}, nil
+	if kind != "pgx" {
+		store := newStore(db)
+		return &Connection{Close: db.Close, Store: store, Records: store, SQL: store, DB: db}, nil
+	}
+	pool, err := pgxpool.New(context.Background(), source+"&pool_max_conns="+strconv.Itoa(size))
+	if err != nil {
+		return nil, err
+	}
+	store := sqlstore.Pgx(pool)
+	return &Connection{Close: func() error { pool.Close(); return db.Close() }, Store: store, Records: store, Pgx: store, Pool: pool, DB: db}, nil
+}
+
+// ExecInTx runs a statement in the transaction that InTx opened.
+func (c *Connection) ExecInTx(ctx context.Context, statement string, args ...any) (err error) {
+	if c.Pgx != nil {
+		_, err = c.Pgx.Tx(ctx).Exec(ctx, statement, args...)
+	} else {
+		_, err = c.SQL.Tx(ctx).ExecContext(ctx, statement, args...)
+	}
+	return err
 }

@@ -47,8 +47,29 @@ func Postgres() (*Server, error) {
 		s.Close()
 		return nil, fmt.Errorf("initdb: %w: %s", err, out)
 	}
-	s.command = []string{filepath.Join(filepath.Dir(initdb), "postgres"), "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-N", "300"}
-	s.ready, s.crash = "ready to accept connections", syscall.SIGQUIT
+	return s.launchPostgres(filepath.Join(filepath.Dir(initdb), "postgres"), data, port, "ready to accept connections")
+}
+
+// Standby starts a copy of primary that streams from it. It becomes synchronous
+// once the primary's synchronous_standby_names is '*'.
+func Standby(primary *Server) (*Server, error) {
+	s, port, err := prepare()
+	if err != nil {
+		return nil, err
+	}
+	postgres, data := primary.command[0], filepath.Join(s.dir, "data")
+	host, upstream, _ := net.SplitHostPort(primary.Addr)
+	backup := s.cmd(filepath.Join(filepath.Dir(postgres), "pg_basebackup"), "-D", data, "-h", host, "-p", upstream, "-U", "test", "-R", "-c", "fast", "--no-sync")
+	if out, err := backup.CombinedOutput(); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("pg_basebackup: %w: %s", err, out)
+	}
+	return s.launchPostgres(postgres, data, port, "ready to accept read-only connections")
+}
+
+func (s *Server) launchPostgres(program, data, port, ready string) (*Server, error) {
+	s.command = []string{program, "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-N", "300"}
+	s.ready, s.crash = ready, syscall.SIGQUIT
 	return s.launch()
 }
 
@@ -104,6 +125,9 @@ func FreePort() (string, error) {
 
 func find(program, debianPackage, folders string) (string, error) {
 	if path, err := exec.LookPath(program); err == nil {
+		if program == "initdb" { // its neighbours are beside the real file
+			return filepath.EvalSymlinks(path)
+		}
 		return path, nil
 	}
 	if paths, _ := filepath.Glob(filepath.Join(folders, program)); len(paths) > 0 {
@@ -178,6 +202,12 @@ func (s *Server) Start() error {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+}
+
+// Log returns what the server has printed since it last started.
+func (s *Server) Log() string {
+	text, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+	return string(text)
 }
 
 // Crash stops the server at once, with no orderly shutdown.

@@ -1,0 +1,52 @@
+package hookonce
+
+import (
+	"context"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/seam"
+)
+
+// claimMargin keeps a claim alive through the store calls around the handler.
+const claimMargin = 10 * time.Second
+
+func (p *deduper) claimTTL() time.Duration { return p.timeout + claimMargin }
+
+type step int
+
+const (
+	claiming step = iota
+	running
+	recording
+)
+
+// deadline is the whole time budget of an attempt.
+func (p *deduper) deadline(a *attempt, s step) time.Time {
+	if s == claiming { // early enough to release the claim, and still answer 503 in time
+		return a.received.Add(p.answerWithin / 10 * 7)
+	}
+	now := time.Now()
+	switch left := p.answerWithin - now.Sub(a.started); {
+	case s == running && !a.limit.IsZero() && a.limit.Sub(now) < p.timeout:
+		return a.limit
+	case s == running:
+		return now.Add(p.timeout)
+	case left > 0:
+		return now.Add(min(max(left-p.answerWithin/5, left/3), claimMargin))
+	}
+	return now.Add(claimMargin) // the sender has gone, so no answer is held up
+}
+
+// bound returns the context for one step.
+func (p *deduper) bound(ctx context.Context, a *attempt, s step) (context.Context, context.CancelFunc) {
+	if s != running {
+		if _, neverWaits := p.store.(*memoryStore); neverWaits {
+			return ctx, func() {}
+		}
+		ctx = seam.WithLogger(ctx, p.logger)
+	}
+	if s == recording {
+		ctx = context.WithoutCancel(ctx)
+	}
+	return context.WithDeadline(ctx, p.deadline(a, s))
+}
