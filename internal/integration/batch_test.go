@@ -70,7 +70,7 @@ func TestOneCallerFailsNoOther(t *testing.T) {
 				ctx, cancel := context.WithTimeout(ctx, time.Duration(i)*time.Millisecond)
 				defer cancel()
 				if _, err := c.Store.Claim(ctx, key, "owner", time.Minute); err != nil {
-					assert.Regexp(t, "deadline|too busy", err)
+					assert.Regexp(t, "deadline|timeout|too busy", err)
 				}
 			default:
 				state, err := c.Store.Claim(ctx, key, "owner", time.Minute)

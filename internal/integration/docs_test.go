@@ -25,7 +25,7 @@ var snippetImports = map[string]string{
 	"luma": module + "/event/luma", "lumeo": module + "/event/lumeo", "lumeus": module + "/event/lumeus",
 	"sqlstore": module + "/store/sqlstore", "redisstore": module + "/store/redisstore", "storetest": module + "/store/storetest",
 	"chi": "github.com/go-chi/chi/v5", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
-	"pgx": "github.com/jackc/pgx/v5", "redis": "github.com/redis/go-redis/v9",
+	"pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool", "redis": "github.com/redis/go-redis/v9",
 }
 
 func matches(t *testing.T, page, pattern string) (found []string) {
@@ -94,7 +94,7 @@ func TestTheReadmesProgramWorksInANewModule(t *testing.T) {
 		"GIT_CONFIG_GLOBAL=/dev/null", "GIT_ALLOW_PROTOCOL=file",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 		"GOPROXY=file://" + goEnv("GOMODCACHE") + "/cache/download," + goEnv("GOPROXY"),
-		"GOPRIVATE=" + module, "GOSUMDB=off", "GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw -buildvcs=false",
+		"GOPRIVATE=" + module, "GOSUMDB=off", "GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw -buildvcs=false -trimpath",
 	}
 	git := []string{"git", "--git-dir", repository, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@example.com"}
 	command(t, repository, env, "git", "init", "--bare")
@@ -105,7 +105,7 @@ func TestTheReadmesProgramWorksInANewModule(t *testing.T) {
 	require.Len(t, programs, 1)
 	require.NoError(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(programs[0]), 0o600))
 	command(t, app, env, "go", "mod", "init", "example.com/app")
-	command(t, app, env, "go", "get", module)
+	command(t, app, env, "go", "get", module, "modernc.org/sqlite@"+sqliteVersion(t))
 	command(t, app, env, "go", "build", "-o", "app")
 
 	s := startService(t, filepath.Join(app, "app"), "LUMA_WEBHOOK_SECRET="+hooktest.Secret)
@@ -117,4 +117,9 @@ func TestTheReadmesProgramWorksInANewModule(t *testing.T) {
 	linked := strings.Fields(command(t, app, env, "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", module+"/..."))
 	slices.Sort(linked)
 	assert.Equal(t, []string{"github.com/go-json-experiment/json", module}, slices.Compact(linked))
+}
+
+// sqliteVersion is the one in the module cache.
+func sqliteVersion(t *testing.T) string {
+	return strings.TrimSpace(command(t, ".", nil, "go", "list", "-m", "-f", "{{.Version}}", "modernc.org/sqlite"))
 }

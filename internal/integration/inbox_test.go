@@ -31,6 +31,7 @@ func startService(t *testing.T, program string, env ...string) *service {
 	port, err := servers.FreePort()
 	require.NoError(t, err)
 	s := &service{Cmd: child(program), url: "http://127.0.0.1:" + port}
+	s.Dir = filepath.Dir(program)
 	s.Env, s.Stdout, s.Stderr = append([]string{"ADDR=127.0.0.1:" + port}, env...), &s.output, &s.output
 	require.NoError(t, s.Start())
 	t.Cleanup(func() {

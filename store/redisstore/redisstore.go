@@ -2,8 +2,9 @@
 // a cluster. It imports no client.
 //
 // A record that the server forgets lets a duplicate run, so set "appendonly yes",
-// "appendfsync always" and "maxmemory-policy noeviction". A failover can still lose
-// the latest records, because replication is asynchronous. It cannot lose an event.
+// "appendfsync always", "no-appendfsync-on-rewrite no" and "maxmemory-policy
+// noeviction". A failover can still lose the latest records, because replication
+// is asynchronous. It cannot lose an event.
 package redisstore
 
 import (

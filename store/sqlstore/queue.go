@@ -41,7 +41,6 @@ type call struct {
 	ctx              context.Context
 	kind             *kind
 	event, signature seam.Claim
-	job              string
 
 	// A write sets these.
 	verdict seam.Verdict
