@@ -48,7 +48,7 @@ func (p *deduper) delegate(ctx context.Context, a *attempt, recorder seam.Record
 	outcome = a.success()
 	verdict, err := recorder(seam.WithLogger(ctx, p.logger), seam.Attempt[*Delivery]{
 		Delivery: a.delivery, Store: p.store, Event: seam.Claim{Key: a.key, TTL: p.retention}, Signature: a.signature,
-		ClaimBy: p.deadline(a, claiming), Timeout: p.timeout,
+		ClaimBy: p.deadline(a, claiming), RecordBy: func() time.Time { return p.deadline(a, recording) }, Timeout: p.timeout,
 		Run: func(ctx context.Context, h func(context.Context, *Delivery) error) bool {
 			outcome, cause = p.run(ctx, a, HandlerFunc(h))
 			return cause == nil

@@ -163,3 +163,30 @@ func TestOverloadShedsAndDoesNotCollapse(t *testing.T) {
 		}
 	}
 }
+
+func TestAClaimThatCommitsAfterItsCallerLeftIsUndone(t *testing.T) {
+	c := newBackend(t, "postgres").migrated(t)
+	impatient, patient := newReceiver(t, hasty{}, c.Store), newReceiver(t, hookonce.Lumeo{}, c.Store)
+	atOnce(64, func(i int) { receive(t, patient, numbered(lumeoProvider, 100+i), new(counter)) }) // the batch size is learned
+	lock, err := c.DB.Begin()
+	require.NoError(t, err)
+	_, err = lock.Exec(`LOCK hookonce_records`)
+	require.NoError(t, err)
+
+	var left sync.WaitGroup
+	left.Add(10)
+	atOnce(21, func(i int) {
+		switch {
+		case i == 20:
+			left.Wait()
+			assert.NoError(t, lock.Rollback())
+		case i%2 == 0:
+			defer left.Done()
+			assert.Equal(t, 503, receive(t, impatient, numbered(lumeoProvider, i), new(counter)).Status)
+		default:
+			assert.NoError(t, receive(t, patient, numbered(lumeoProvider, i), new(counter)).Err)
+		}
+	})
+	// A lone claim is cancelled instead, and may rarely commit all the same.
+	assert.LessOrEqual(t, count(t, c, "hookonce_records WHERE owner IS NOT NULL"), 1)
+}

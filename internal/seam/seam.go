@@ -64,7 +64,8 @@ type Attempt[D any] struct {
 	Event     Claim // has no key for a test delivery
 	Signature Claim // has no key where the event id is signed
 	ClaimBy   time.Time
-	Timeout   time.Duration // of Run
+	RecordBy  func() time.Time // the deadline for a write that starts now, after Run
+	Timeout   time.Duration    // of Run
 
 	// Run calls the user's handler, and reports whether it succeeded.
 	Run func(context.Context, func(context.Context, D) error) bool

@@ -13,6 +13,8 @@ type pool interface {
 	seam.Querier
 	// begin opens a transaction that lasts until ctx ends. It waits for no lock past by, unless that is zero.
 	begin(ctx context.Context, by time.Time) (transaction, error)
+	// size is the most connections, or 0 for no limit.
+	size() int
 	// native returns the *sql.DB or *pgxpool.Pool.
 	native() any
 }
@@ -53,6 +55,7 @@ type sqlPool struct {
 	db *sql.DB
 }
 
+func (p sqlPool) size() int   { return p.db.Stats().MaxOpenConnections }
 func (p sqlPool) native() any { return p.db }
 
 func (p sqlPool) begin(ctx context.Context, _ time.Time) (transaction, error) {
@@ -88,9 +91,13 @@ func rowsTagged[Tag pgxTag](tag Tag, err error) (int64, error) {
 
 type nativePool[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow] struct {
 	pgxQuerier[Tag, Row]
-	pool pgxPool[Tx, Tag, Row]
+	pool interface {
+		Begin(context.Context) (Tx, error)
+	}
+	connections int
 }
 
+func (p nativePool[Tx, Tag, Row]) size() int   { return p.connections }
 func (p nativePool[Tx, Tag, Row]) native() any { return p.pool }
 
 func (p nativePool[Tx, Tag, Row]) begin(ctx context.Context, _ time.Time) (transaction, error) {

@@ -54,8 +54,10 @@ const (
 	// handlerGrace lets a handler see its own timeout before its transaction ends.
 	handlerGrace = 500 * time.Millisecond
 	// minCommitTime is what a commit gets even if the answer will be late. To cancel it would waste the handler's work.
-	minCommitTime = 3 * time.Second
+	minCommitTime = 300 * time.Millisecond
 )
+
+func timeToRecord(a attempt) time.Duration { return max(time.Until(a.RecordBy()), minCommitTime) }
 
 func (r *records) handleInTx(ctx context.Context, a attempt, h hookonce.Handler) (seam.Verdict, error) {
 	if a.Signature.Key != "" {
@@ -73,7 +75,7 @@ func (r *records) handleInTx(ctx context.Context, a attempt, h hookonce.Handler)
 		case committed:
 			r.sweepWhenDue(ctx, c)
 		case c.signature.Key != "":
-			r.keepSignature(ctx, c.signature)
+			r.keepSignature(ctx, a)
 		}
 	}()
 	committed, err := r.runTx(c, a, h)
@@ -120,7 +122,7 @@ func (r *records) runTx(c *call, a attempt, h hookonce.Handler) (committed bool,
 		}
 		timer.Reset(a.Timeout + handlerGrace)
 		succeeded := a.Run(context.WithValue(c.ctx, txKey{r}, tx), h.HandleDelivery)
-		timer.Reset(max(time.Until(a.ClaimBy), minCommitTime))
+		timer.Reset(timeToRecord(a))
 		if !succeeded {
 			return false, nil
 		}
@@ -146,10 +148,10 @@ func (r *records) takeIn(ctx context.Context, tx transaction, c *call) error {
 
 // keepSignature writes again the signature's record that a rollback has undone.
 // Without it a replay could run under another id, and the real retry after it.
-func (r *records) keepSignature(ctx context.Context, signature seam.Claim) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+func (r *records) keepSignature(ctx context.Context, a attempt) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeToRecord(a))
 	defer cancel()
-	if err := r.queue.do(&call{ctx: ctx, kind: &r.urgentClaims, event: signature}); err != nil {
+	if err := r.queue.do(&call{ctx: ctx, kind: &r.urgentClaims, event: a.Signature}); err != nil {
 		seam.Logger(ctx).WarnContext(ctx, "sqlstore could not record the signature of a failed attempt", "error", err.Error())
 	}
 }

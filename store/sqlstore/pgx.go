@@ -16,8 +16,9 @@ type PgxTx[Tag interface{ RowsAffected() int64 }] interface {
 
 // These describe pgx's types, so that Go can infer them and this package need not import them.
 type (
-	pgxTag interface{ RowsAffected() int64 }
-	pgxRow interface{ Scan(columns ...any) error }
+	pgxTag  interface{ RowsAffected() int64 }
+	pgxStat interface{ MaxConns() int32 }
+	pgxRow  interface{ Scan(columns ...any) error }
 
 	pgxConn[Tag pgxTag, Row pgxRow] interface {
 		Exec(ctx context.Context, sql string, arguments ...any) (Tag, error)
@@ -28,10 +29,10 @@ type (
 		Commit(ctx context.Context) error
 		Rollback(ctx context.Context) error
 	}
-	pgxPool[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow] interface {
+	pgxPool[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow, Stat pgxStat] interface {
 		pgxConn[Tag, Row]
 		Begin(ctx context.Context) (Tx, error)
-		Close() // a single pgx.Conn, which is not safe for concurrent use, has another Close
+		Stat() Stat
 	}
 )
 
@@ -48,9 +49,9 @@ var _ hookonce.Store = (*PgxStore[struct{}])(nil)
 // *pgxpool.Pool and no [database/sql]. It uses the same table as [Postgres].
 //
 //	store := sqlstore.Pgx(pool)
-func Pgx[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow](pool pgxPool[Tx, Tag, Row]) *PgxStore[Tx] {
+func Pgx[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow, Stat pgxStat](pool pgxPool[Tx, Tag, Row, Stat]) *PgxStore[Tx] {
 	s := &PgxStore[Tx]{
-		records: newPostgres(nativePool[Tx, Tag, Row]{pgxQuerier[Tag, Row]{pool}, pool}),
+		records: newPostgres(nativePool[Tx, Tag, Row]{pgxQuerier[Tag, Row]{pool}, pool, int(pool.Stat().MaxConns())}),
 		adopt:   adoptPgx[Tx, Tag, Row],
 	}
 	s.ports = s.records.offerAs(s)

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -51,7 +52,7 @@ func newPostgres(p pool) *records {
 	})
 	// A batch takes up to two advisory locks for each call, from a table that the
 	// application shares. Its default size is 64 locks for each connection.
-	r.queue = queue{lanes: 4, stall: 250 * time.Millisecond, maxBatch: 32}
+	r.queue = queue{lanes: func() int { return min(cmp.Or(p.size(), 32), 32) }, stall: 500 * time.Millisecond, maxBatch: 32}
 	return r
 }
 

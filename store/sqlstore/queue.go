@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,7 +14,7 @@ import (
 // A queue groups calls that arrive while a write is running into the next write.
 // Under overload it finishes started work first, and drops what could not finish.
 type queue struct {
-	lanes    int           // how many writes may run at once, when full batches are waiting
+	lanes    func() int    // how many writes may run at once, when full batches are waiting
 	stall    time.Duration // if not zero, a write that takes this long stops holding up the others
 	maxBatch int
 
@@ -30,8 +31,9 @@ type kind struct {
 	write func(ctx context.Context, calls []*call) error
 
 	// The cost of a write may be per row or per commit, so the size of a batch is learned.
-	size int           // guarded by the queue's mutex
-	lone time.Duration // the time of the last write with one call
+	// The queue's mutex guards these.
+	size          int
+	lone, perCall time.Duration // the time of a write with one call, and what each further call adds
 }
 
 // batchTime is how long a batch should take, so that an urgent call never waits much longer.
@@ -41,6 +43,7 @@ type call struct {
 	ctx              context.Context
 	kind             *kind
 	event, signature seam.Claim
+	undoIfLate       bool // nobody else has this owner, and the caller takes an error to mean "not claimed"
 
 	// A write sets these.
 	verdict seam.Verdict
@@ -132,9 +135,9 @@ func (q *queue) leaveLane() {
 
 // dispatch starts what can start. The caller holds the mutex.
 func (q *queue) dispatch() {
-	for q.running < q.lanes && len(q.waiting) > 0 {
+	for len(q.waiting) > 0 {
 		first := q.waiting[max(slices.IndexFunc(q.waiting, func(c *call) bool { return c.kind.urgent }), 0)]
-		if q.running > 0 && len(q.waiting) < 2*max(first.kind.size, 1) {
+		if q.running > 0 && (len(q.waiting) < 2*max(first.kind.size, 1) || q.running >= q.lanes()) {
 			return
 		}
 		switch calls := q.take(first.kind); {
@@ -216,7 +219,7 @@ func (q *queue) write(ctx context.Context, calls []*call, deliver func(error)) (
 		}
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if err == nil {
+		if err == nil || ctx.Err() != nil {
 			k.learn(len(calls), time.Since(began), q.maxBatch)
 		}
 		deliver(err)
@@ -230,9 +233,13 @@ func (q *queue) write(ctx context.Context, calls []*call, deliver func(error)) (
 
 func (k *kind) learn(calls int, took time.Duration, maxBatch int) {
 	if calls == 1 {
-		k.lone = took
+		// The estimate fades, so that a larger batch is tried again some time.
+		k.lone, k.perCall = took, min(cmp.Or(k.perCall, took), took)/8*7
+	} else {
+		k.lone = min(k.lone, took)
+		k.perCall = (took - k.lone) / time.Duration(calls-1)
 	}
-	k.size = int(min(max(time.Duration(calls)*max(batchTime, 3*k.lone)/(took+1), 1), time.Duration(maxBatch)))
+	k.size = min(1+int(batchTime/(k.perCall+1)), max(k.size, 4*calls), maxBatch)
 }
 
 // deliver answers a batch's callers. After a shared write has failed each tries

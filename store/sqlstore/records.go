@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,8 +52,19 @@ type dialect struct {
 
 func newRecords(p pool, d dialect) *records {
 	r := &records{dialect: d, pool: p, urgentTurns: kind{urgent: true}}
-	r.claims = kind{write: r.writeWith(d.take)}
-	r.urgentClaims = kind{write: r.claims.write, urgent: true}
+	take := r.writeWith(d.take)
+	r.claims = kind{write: func(ctx context.Context, calls []*call) error {
+		err := take(ctx, calls)
+		for _, c := range calls {
+			// Its caller has left, and its Release may have come before this commit.
+			if err == nil && c.undoIfLate && c.verdict == seam.Acquired && c.ctx.Err() != nil {
+				c.verdict = seam.Held
+				_, _ = p.Exec(ctx, releaseClaim, c.event.Key, c.event.Owner) // at worst, the claim expires
+			}
+		}
+		return err
+	}}
+	r.urgentClaims = kind{write: take, urgent: true}
 	r.completions = kind{write: r.writeWith(d.completeAll), urgent: true}
 	return r
 }
@@ -130,12 +142,12 @@ func (r *records) claimKey(ctx context.Context, key, owner string, ttl time.Dura
 	if owner == "" { // that would write a done record
 		return 0, errors.New("sqlstore: claim: the owner is empty")
 	}
-	verdict, err := r.claim(ctx, seam.Claim{Key: key, Owner: owner, TTL: ttl}, seam.Claim{})
-	return hookonce.ClaimState(verdict), err
+	verdict, err := r.decide(&call{ctx: ctx, kind: &r.claims, event: seam.Claim{Key: key, Owner: owner, TTL: ttl}})
+	return hookonce.ClaimState(verdict), explain("claim", err)
 }
 
 func (r *records) claim(ctx context.Context, event, signature seam.Claim) (seam.Verdict, error) {
-	verdict, err := r.decide(&call{ctx: ctx, kind: &r.claims, event: event, signature: signature})
+	verdict, err := r.decide(&call{ctx: ctx, kind: &r.claims, event: event, signature: signature, undoIfLate: true})
 	return verdict, explain("claim", err)
 }
 
@@ -184,8 +196,10 @@ func (r *records) complete(ctx context.Context, key string, keep time.Duration) 
 	return nil
 }
 
+const releaseClaim = `DELETE FROM hookonce_records WHERE key = $1 AND owner = $2`
+
 func (r *records) release(ctx context.Context, key, owner string) error {
-	return explain("release", r.exec(ctx, `DELETE FROM hookonce_records WHERE key = $1 AND owner = $2`, key, owner))
+	return explain("release", r.exec(ctx, releaseClaim, key, owner))
 }
 
 // A sweep can remove rows faster than they come.
@@ -208,7 +222,11 @@ func (r *records) sweepWhenDue(ctx context.Context, c *call) {
 	defer cancel()
 	// The caller's own write has succeeded, so this is not its error.
 	if err := r.exec(bounded, r.sweep); err != nil && ctx.Err() == nil && !errors.Is(err, seam.ErrNotStarted) {
-		seam.Logger(ctx).ErrorContext(ctx, "sqlstore could not delete expired records, so table hookonce_records grows", "error", err.Error())
+		level := slog.LevelError
+		if bounded.Err() != nil { // the database is busy, and later sweeps catch up
+			level = slog.LevelWarn
+		}
+		seam.Logger(ctx).Log(ctx, level, "sqlstore could not delete expired records from table hookonce_records", "error", err.Error())
 	}
 }
 

@@ -62,7 +62,7 @@ func newSQLite(db *sql.DB) *records {
 				SELECT key FROM hookonce_records WHERE expires_at <= ` + sqliteNow + ` ORDER BY expires_at LIMIT ` + rowsPerSweep + `)`,
 		hasMigrations: `SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'hookonce_migrations')`,
 	})
-	r.queue = queue{lanes: 1, maxBatch: 128}
+	r.queue = queue{lanes: func() int { return 1 }, maxBatch: 128}
 	return r
 }
 

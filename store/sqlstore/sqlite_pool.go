@@ -22,6 +22,7 @@ type sqlitePool struct {
 
 const synchronousFull = 2
 
+func (p *sqlitePool) size() int   { return p.db.Stats().MaxOpenConnections }
 func (p *sqlitePool) native() any { return p.db }
 
 // ready reports whether the connections' own settings will do until by. They do not

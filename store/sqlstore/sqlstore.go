@@ -72,6 +72,9 @@ func (s *Store) InTx(h hookonce.Handler) hookonce.Handler { return s.records.inT
 
 // Tx returns the transaction that [Store.InTx] opened for the handler that was
 // given ctx. Do not commit it or roll it back. Tx panics under any other context.
+//
+// If a statement fails, return its error. SQLite ends a transaction by itself when
+// a write is interrupted, and would then commit each later statement alone.
 func (s *Store) Tx(ctx context.Context) *sql.Tx { return s.records.txIn(ctx).(*sql.Tx) }
 
 // Claim implements [hookonce.Store].
