@@ -12,11 +12,12 @@ import (
 
 // An attempt is one try at one event. The handler's context carries it.
 type attempt struct {
-	delivery  *Delivery
-	key       string // empty for a test delivery
-	owner     string // empty while there is no claim
-	keep      time.Duration
-	signature seam.Claim // has no key where the event id is signed
+	delivery     *Delivery
+	key          string // empty for a test delivery
+	owner        string // empty while there is no claim
+	keep         time.Duration
+	needsHandler bool
+	signature    seam.Claim // has no key where the event id is signed
 
 	started, received, claimed time.Time // when the request began, had its whole body, and won its claim
 	limit                      time.Time // if not zero, the caller's own deadline for the handler
@@ -34,11 +35,12 @@ func (a *attempt) success() Outcome {
 	return OutcomeHandled
 }
 
-type attemptKey struct{}
+// NeedsHandler serves [seam.NeedsHandler].
+func (a *attempt) NeedsHandler() bool { return a.needsHandler }
 
 // FromContext returns the delivery in a context that a [Receiver] or a [Worker] gave to a handler.
 func FromContext(ctx context.Context) (*Delivery, bool) {
-	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
+	if a, ok := ctx.Value(seam.AttemptKey{}).(*attempt); ok {
 		return a.delivery, true
 	}
 	return nil, false
@@ -54,7 +56,7 @@ func FromContext(ctx context.Context) (*Delivery, bool) {
 //
 // A handler that succeeds although its record did not commit counts as failed.
 func CompleteClaim(ctx context.Context, write func(key string, keep time.Duration) (written bool, err error)) error {
-	a, ok := ctx.Value(attemptKey{}).(*attempt)
+	a, ok := ctx.Value(seam.AttemptKey{}).(*attempt)
 	if !ok || a.owner == "" || a.ended.Load() {
 		return fmt.Errorf("%w: use the context that a Receiver or a Worker gave to a running handler; there is no claim under InTx or for a test delivery", ErrNotClaimed)
 	}

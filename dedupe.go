@@ -46,7 +46,7 @@ func (p *deduper) process(ctx context.Context, a *attempt, h Handler) (outcome O
 // delegate leaves the claim and the record to a handler that writes them itself, as InTx and the inbox do.
 func (p *deduper) delegate(ctx context.Context, a *attempt, recorder seam.Recorder[*Delivery]) (outcome Outcome, cause error) {
 	outcome = a.success()
-	verdict, err := recorder(seam.WithLogger(ctx, p.logger), seam.Attempt[*Delivery]{
+	verdict, err := recorder(seam.WithLogger(context.WithValue(ctx, seam.AttemptKey{}, a), p.logger), seam.Attempt[*Delivery]{
 		Delivery: a.delivery, Store: p.store, Event: seam.Claim{Key: a.key, TTL: p.retention}, Signature: a.signature,
 		ClaimBy: p.deadline(a, claiming), RecordBy: func() time.Time { return p.deadline(a, recording) }, Timeout: p.timeout,
 		Run: func(ctx context.Context, h func(context.Context, *Delivery) error) bool {
@@ -80,8 +80,8 @@ func (p *deduper) claim(ctx context.Context, a *attempt) (seam.Verdict, error) {
 	ctx, cancel := p.bound(ctx, a, claiming)
 	defer cancel()
 	a.owner = rand.Text()
-	if claimBoth, ok := seam.Find[seam.Claimer](p.store); ok {
-		verdict, err := claimBoth(ctx, seam.Claim{Key: a.key, Owner: a.owner, TTL: p.claimTTL()}, a.signature)
+	if store, ok := seam.Find[*seam.Store](p.store); ok {
+		verdict, err := store.Claim(ctx, seam.Claim{Key: a.key, Owner: a.owner, TTL: p.claimTTL()}, a.signature)
 		return verdict, unavailable(err)
 	}
 	if s := a.signature; s.Key != "" {
@@ -117,7 +117,7 @@ func (p *deduper) run(ctx context.Context, a *attempt, h Handler) (Outcome, erro
 	a.claimed, a.keep = time.Now(), p.retention
 	defer a.ended.Store(true)
 
-	switch err := h.HandleDelivery(context.WithValue(ctx, attemptKey{}, a), a.delivery); {
+	switch err := h.HandleDelivery(context.WithValue(ctx, seam.AttemptKey{}, a), a.delivery); {
 	case a.duplicate.Load():
 		return OutcomeDuplicate, nil
 	case err == nil:

@@ -83,7 +83,7 @@ const clockMargin = 5 * time.Minute
 // takeIn gives an authentic delivery its keys, and passes it on to be deduplicated.
 func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
 	d := a.delivery
-	d.Receiver = cmp.Or(d.Receiver, rc.name)
+	d.Receiver, a.needsHandler = cmp.Or(d.Receiver, rc.name), !rc.ackUnhandled
 	switch {
 	case d.Test && !rc.handleTests:
 		return OutcomeTest, nil

@@ -130,7 +130,7 @@ func (r *reporter) level(res *Result) slog.Level {
 		return slog.LevelDebug
 	case res.Outcome == OutcomeInProgress:
 		return slog.LevelInfo
-	case res.Outcome == OutcomeNoHandler && r.ackUnhandled:
+	case res.Outcome == OutcomeNoHandler && (r.ackUnhandled || r.provider == ""): // a worker's caller decides what follows
 		return slog.LevelWarn
 	case res.Outcome == OutcomeRejected &&
 		// These three can cost a real event; the other rejections anyone can cause.

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -21,6 +22,13 @@ func Source(receiver, provider, network string) string {
 
 // Event is a receiver's key for an event.
 func Event(source, id string) string { return source + "/" + id }
+
+// EventID returns the id in a key from Event, or "".
+func EventID(event string) string {
+	_, rest, _ := strings.Cut(event, "/")
+	_, id, _ := strings.Cut(rest, "/")
+	return id
+}
 
 // Worker is a worker's key for the event that has the given key. A receiver's
 // key has no colon before its first slash, so the two are never equal.

@@ -22,13 +22,13 @@ type Port[T any] struct {
 // Offer returns the port for owner to embed.
 func Offer[T any](owner any, offer T) Port[T] { return Port[T]{owner, offer} }
 
-func (p *Port[T]) port() *Port[T] { return p }
+func (p *Port[T]) self() *Port[T] { return p }
 
 // Find returns what v offers. A user's type that embeds the owner offers nothing,
 // because it may override a method that the offer would bypass.
 func Find[T any](v any) (offer T, ok bool) {
-	if p, ok := v.(interface{ port() *Port[T] }); ok && p.port().owner == v {
-		return p.port().offer, true
+	if p, ok := v.(interface{ self() *Port[T] }); ok && p.self().owner == v {
+		return p.self().offer, true
 	}
 	return offer, false
 }
@@ -50,9 +50,6 @@ const (
 	Done
 	Reused // the signature came before with another event id
 )
-
-// A Claimer claims a signature and then its event, in one write.
-type Claimer func(ctx context.Context, event, signature Claim) (Verdict, error)
 
 // ErrNotStarted says that a store gave up before it wrote anything, so there is no claim to release.
 var ErrNotStarted = errors.New("the store was too busy to start in time")
@@ -77,6 +74,15 @@ type Recorder[D any] func(context.Context, Attempt[D]) (Verdict, error)
 
 // ErrOtherStore is a Recorder's error for an Attempt with a store that is not its own.
 var ErrOtherStore = errors.New("the handler was made from one store, and the receiver or worker has another: give both the same store")
+
+// AttemptKey is the key under which a handler's context holds the attempt.
+type AttemptKey struct{}
+
+// NeedsHandler reports whether the receiver that made ctx would fail an event that has no handler.
+func NeedsHandler(ctx context.Context) bool {
+	attempt, ok := ctx.Value(AttemptKey{}).(interface{ NeedsHandler() bool })
+	return ok && attempt.NeedsHandler()
+}
 
 type loggerKey struct{}
 

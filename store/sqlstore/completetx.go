@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // CompleteTx records the handler's event as done inside a transaction of your own,
@@ -38,7 +39,7 @@ func CompletePgxTx[Tag interface{ RowsAffected() int64 }](ctx context.Context, s
 func (r *records) completeIn(ctx context.Context, exec func(context.Context, string, ...any) (int64, error), rollback func()) error {
 	err := hookonce.CompleteClaim(ctx, func(key string, keep time.Duration) (bool, error) {
 		rows, err := exec(ctx, r.completeTx, key, millis(keep))
-		if isTableMissing(err) { // the claim was made, so the table exists
+		if seam.IsTableMissing(err) { // the claim was made, so the table exists
 			return false, fmt.Errorf("sqlstore: CompleteTx: the transaction cannot see table hookonce_records: it must be on the store's database, "+
 				"and on PostgreSQL its search_path must include the store's schema: %w", err)
 		}

@@ -31,12 +31,7 @@ func (r *records) migrate(ctx context.Context) error {
 // exclusively runs f in a transaction that excludes other migrations. SQLite needs
 // no lock: of two transactions that read and then write, one is told to retry.
 func (r *records) exclusively(ctx context.Context, f func(transaction) error) error {
-	end, err := r.turn(ctx, &r.urgentTurns)
-	if err != nil {
-		return err
-	}
-	defer end()
-	return r.transact(ctx, func(tx transaction) error {
+	return r.transactAlone(ctx, func(tx transaction) error {
 		for _, statement := range r.lockMigrations {
 			if _, err := tx.Exec(ctx, statement); err != nil {
 				return err

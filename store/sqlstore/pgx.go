@@ -38,7 +38,7 @@ type (
 
 // A PgxStore is a [Store] on a pgx pool. Its type is *sqlstore.PgxStore[pgx.Tx].
 type PgxStore[Tx any] struct {
-	ports
+	port
 	records *records
 	adopt   func(Tx) transaction
 }
@@ -54,7 +54,7 @@ func Pgx[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow, Stat pgxStat](pool pgxPool[
 		records: newPostgres(nativePool[Tx, Tag, Row]{pgxQuerier[Tag, Row]{pool}, pool, int(pool.Stat().MaxConns())}),
 		adopt:   adoptPgx[Tx, Tag, Row],
 	}
-	s.ports = s.records.offerAs(s)
+	s.port = s.records.offerAs(s)
 	return s
 }
 

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -226,19 +225,8 @@ func appendElement(array []byte, text string) []byte {
 func postgresRetry(ctx context.Context, f func() error) error {
 	const serializationFailure = "40001"
 	for {
-		if err := f(); sqlState(err) != serializationFailure || ctx.Err() != nil {
+		if err := f(); seam.SQLState(err) != serializationFailure || ctx.Err() != nil {
 			return err
 		}
 	}
-}
-
-// sqlState returns the code of a PostgreSQL driver's error, or "".
-func sqlState(err error) string {
-	if e, ok := errors.AsType[interface {
-		error
-		SQLState() string
-	}](err); ok {
-		return e.SQLState()
-	}
-	return ""
 }

@@ -43,7 +43,8 @@ type call struct {
 	ctx              context.Context
 	kind             *kind
 	event, signature seam.Claim
-	undoIfLate       bool // nobody else has this owner, and the caller takes an error to mean "not claimed"
+	job              string // for the inbox
+	undoIfLate       bool   // nobody else has this owner, and the caller takes an error to mean "not claimed"
 
 	// A write sets these.
 	verdict seam.Verdict

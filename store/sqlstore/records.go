@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,16 +68,6 @@ func newRecords(p pool, d dialect) *records {
 	return r
 }
 
-type claimerPort = seam.Port[seam.Claimer]
-
-// ports are what a store offers to the receiver.
-type ports struct{ claimerPort }
-
-func (r *records) offerAs(owner any) ports {
-	r.owner = owner
-	return ports{seam.Offer[seam.Claimer](owner, r.claim)}
-}
-
 // writeWith makes one commit of write. On PostgreSQL a batch is a single statement.
 func (r *records) writeWith(write func(context.Context, seam.Querier, []*call) error) func(context.Context, []*call) error {
 	return func(ctx context.Context, calls []*call) error {
@@ -123,6 +112,16 @@ func (r *records) turn(ctx context.Context, k *kind) (end func(), err error) {
 		return func() {}, nil
 	}
 	return r.queue.leaveLane, r.queue.do(&call{ctx: ctx, kind: k})
+}
+
+// transactAlone is transact for a caller that is not in a batch.
+func (r *records) transactAlone(ctx context.Context, f func(transaction) error) error {
+	end, err := r.turn(ctx, &r.urgentTurns)
+	if err != nil {
+		return err
+	}
+	defer end()
+	return r.transact(ctx, f)
 }
 
 // exec runs a statement that shares no commit.
@@ -256,16 +255,11 @@ func millis(d time.Duration) any {
 	return nil
 }
 
-func isTableMissing(err error) bool {
-	const undefinedTable = "42P01"
-	return err != nil && (sqlState(err) == undefinedTable || strings.Contains(err.Error(), "no such table"))
-}
-
 func explain(call string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case isTableMissing(err):
+	case seam.IsTableMissing(err):
 		return fmt.Errorf("sqlstore: %s: a table is missing: call Migrate first: %w", call, err)
 	}
 	return fmt.Errorf("sqlstore: %s: %w", call, err)

@@ -21,7 +21,7 @@ import (
 // A Store is a [hookonce.Store] on a [*sql.DB]. It is safe for concurrent use.
 // Call [Store.Migrate] before anything else.
 type Store struct {
-	ports
+	port
 	records *records
 }
 
@@ -41,7 +41,7 @@ func SQLite(db *sql.DB) *Store { return newStore(newSQLite(db)) }
 
 func newStore(r *records) *Store {
 	s := &Store{records: r}
-	s.ports = r.offerAs(s)
+	s.port = r.offerAs(s)
 	return s
 }
 

@@ -1,0 +1,47 @@
+package sqlstore
+
+import (
+	"context"
+
+	"github.com/hookonce/hookonce/internal/seam"
+)
+
+// port is what a store offers to the receiver and the inbox.
+type port = seam.Port[*seam.Store]
+
+func (r *records) offerAs(owner any) port {
+	r.owner = owner
+	adapt := func(run func(context.Context, func(transaction) error) error) func(context.Context, func(seam.Tx) error) error {
+		return func(ctx context.Context, f func(seam.Tx) error) error {
+			return run(ctx, func(tx transaction) error { return f(seam.Tx{Querier: tx, Native: tx.native()}) })
+		}
+	}
+	return seam.Offer(owner, &seam.Store{
+		Claim: r.claim, NewIntake: r.newIntake, SQLite: r.oneWriter, Pool: r.pool.native(),
+		Migrate: r.migrate, Transact: adapt(r.transactAlone), Exclusively: adapt(r.exclusively),
+	})
+}
+
+func (r *records) newIntake(insert func(context.Context, seam.Querier, []string) error) seam.Intake {
+	intake := &kind{write: func(ctx context.Context, calls []*call) error {
+		return r.transact(ctx, func(tx transaction) error {
+			if err := r.take(ctx, tx, calls); err != nil {
+				return err
+			}
+			var jobs []string
+			for _, c := range calls {
+				if c.verdict == seam.Acquired {
+					jobs = append(jobs, c.job)
+				}
+			}
+			if len(jobs) == 0 {
+				return nil
+			}
+			return insert(ctx, tx, jobs)
+		})
+	}}
+	return func(ctx context.Context, event, signature seam.Claim, job string) (seam.Verdict, error) {
+		verdict, err := r.decide(&call{ctx: ctx, kind: intake, event: event, signature: signature, job: job})
+		return verdict, explain("store in the inbox", err)
+	}
+}
