@@ -9,10 +9,6 @@ import (
 	"strings"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	"github.com/riverqueue/river/rivermigrate"
 	_ "modernc.org/sqlite"
 
 	"github.com/hookonce/hookonce/store/sqlstore"
@@ -21,45 +17,25 @@ import (
 //go:embed schema.sql
 var schema string
 
-// openInbox takes a postgres:// URL, or the path of a SQLite file.
-func openInbox(ctx context.Context, database string) (*inbox, error) {
-	var (
-		db     *sql.DB
-		store  *sqlstore.Store
-		driver riverdriver.Driver[*sql.Tx]
-		err    error
-	)
+// openDatabase takes a postgres:// URL, or the path of a SQLite file.
+func openDatabase(ctx context.Context, database string) (*sql.DB, *sqlstore.Store, error) {
+	driver, newStore := "pgx", sqlstore.Postgres
+	// The lock lets replicas start together.
+	script := "SELECT pg_advisory_xact_lock(hashtext('shop'));" + schema
 	switch scheme, _, isURL := strings.Cut(database, "://"); {
 	case scheme == "postgres" || scheme == "postgresql":
-		if db, err = sql.Open("pgx", database); err != nil {
-			return nil, err
-		}
-		db.SetMaxOpenConns(20)
-		db.SetMaxIdleConns(20)
-		store, driver = sqlstore.Postgres(db), riverdatabasesql.New(db)
 	case isURL:
-		return nil, errors.New("DATABASE_URL must start with postgres://, or be the path of a SQLite file")
+		return nil, nil, errors.New("DATABASE_URL must start with postgres://, or be the path of a SQLite file")
 	default:
-		const settings = "?_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_txlock=immediate"
-		if db, err = sql.Open("sqlite", "file:"+url.PathEscape(database)+settings); err != nil {
-			return nil, err
-		}
-		db.SetMaxOpenConns(1) // as River advises for SQLite
-		store, driver = sqlstore.SQLite(db), riversqlite.New(db)
+		driver, newStore, script = "sqlite", sqlstore.SQLite, schema
+		database = "file:" + url.PathEscape(database) + "?_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_txlock=immediate"
 	}
-
-	migrator, err := rivermigrate.New(driver, nil)
+	db, err := sql.Open(driver, database)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
-		return nil, err
-	}
-	if err := store.Migrate(ctx); err != nil {
-		return nil, err
-	}
-	if _, err := db.ExecContext(ctx, schema); err != nil {
-		return nil, err
-	}
-	return newInbox(db, store, driver)
+	db.SetMaxOpenConns(20)
+	db.SetMaxIdleConns(20)
+	_, err = db.ExecContext(ctx, script)
+	return db, newStore(db), err
 }

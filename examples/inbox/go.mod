@@ -4,13 +4,16 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.14.1
-	github.com/riverqueue/river v0.51.3
-	github.com/riverqueue/river/riverdriver v0.51.3
-	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.3
-	github.com/riverqueue/river/riverdriver/riversqlite v0.51.3
 	github.com/hookonce/hookonce v0.0.0
 	github.com/stretchr/testify v1.12.1
 	modernc.org/sqlite v1.64.0
+)
+
+require (
+	github.com/riverqueue/river v0.51.3 // indirect
+	github.com/riverqueue/river/riverdriver v0.51.3 // indirect
+	github.com/riverqueue/river/riverdriver/riverdatabasesql v0.51.3 // indirect
+	github.com/riverqueue/river/riverdriver/riversqlite v0.51.3 // indirect
 )
 
 require (
@@ -27,12 +30,13 @@ require (
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.3 // indirect
 	github.com/riverqueue/river/rivershared v0.51.3 // indirect
 	github.com/riverqueue/river/rivertype v0.51.3 // indirect
+	github.com/hookonce/hookonce/inbox v0.0.0
 	github.com/tidwall/gjson v1.20.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect
 	github.com/tidwall/pretty v1.2.1 // indirect
 	github.com/tidwall/sjson v1.2.5 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
-	golang.org/x/sync v0.25.0 // indirect
+	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.49.0 // indirect
 	golang.org/x/text v0.43.0 // indirect
 	modernc.org/libc v1.80.1 // indirect
@@ -41,3 +45,5 @@ require (
 )
 
 replace github.com/hookonce/hookonce => ../..
+
+replace github.com/hookonce/hookonce/inbox => ../../inbox

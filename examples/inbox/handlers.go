@@ -10,11 +10,12 @@ import (
 	"github.com/hookonce/hookonce/event/luma"
 	"github.com/hookonce/hookonce/event/lumeo"
 	"github.com/hookonce/hookonce/event/lumeus"
+	"github.com/hookonce/hookonce/store/sqlstore"
 )
 
-// shop is the application. Jobs run in no order, so no handler may assume one.
+// shop is the application. Events run in no order, so no handler may assume one.
 type shop struct {
-	*inbox
+	store          *sqlstore.Store
 	account, asset string // what counts as a deposit
 }
 
@@ -23,15 +24,23 @@ var payoutStages = map[hookonce.Topic[lumeo.Payout]]int{
 	lumeo.PayoutConfirmed: 1, lumeo.PayoutManualReview: 2, lumeo.PayoutSettled: 3, lumeo.PayoutFailed: 3,
 }
 
-func (s shop) register() {
+func (s shop) router() *hookonce.Router {
+	events := hookonce.NewRouter()
 	for topic := range payoutStages {
-		hookonce.On(s.events, topic, s.advancePayout)
+		hookonce.On(events, topic, s.advancePayout)
 	}
-	hookonce.On(s.events, luma.GuestRegistered, s.welcome)
-	hookonce.On(s.events, luma.TicketRegistered, s.printBadge)
-	hookonce.On(s.events, lumeus.Transfer, s.creditDeposit)
-	hookonce.On(s.events, lumeus.Mint, s.creditDeposit)
-	hookonce.On(s.events, lumeus.BalanceChanged, s.recordBalance)
+	hookonce.On(events, luma.GuestRegistered, s.welcome)
+	hookonce.On(events, luma.TicketRegistered, s.printBadge)
+	hookonce.On(events, lumeus.Transfer, s.creditDeposit)
+	hookonce.On(events, lumeus.Mint, s.creditDeposit)
+	hookonce.On(events, lumeus.BalanceChanged, s.recordBalance)
+	return events
+}
+
+// write commits together with the record of the event, so it happens exactly once.
+func (s shop) write(ctx context.Context, statement string, args ...any) error {
+	_, err := s.store.Tx(ctx).ExecContext(ctx, statement, args...)
+	return err
 }
 
 // advancePayout never moves a payout backwards.
@@ -41,7 +50,7 @@ func (s shop) advancePayout(ctx context.Context, e hookonce.Event[lumeo.Payout])
 		// Nothing more comes for this payout until somebody acts.
 		slog.WarnContext(ctx, "a payout went to manual review", "payment", e.Data.PaymentID)
 	}
-	return s.finish(ctx, `
+	return s.write(ctx, `
 		INSERT INTO payouts (payment_id, status, stage) VALUES ($1, $2, $3)
 		ON CONFLICT (payment_id) DO UPDATE SET status = excluded.status, stage = excluded.stage
 		WHERE payouts.stage < excluded.stage`,
@@ -50,30 +59,30 @@ func (s shop) advancePayout(ctx context.Context, e hookonce.Event[lumeo.Payout])
 
 // welcome queues one mail for a guest, even one who cancels and registers again.
 func (s shop) welcome(ctx context.Context, e hookonce.Event[luma.Guest]) error {
-	return s.finish(ctx, `INSERT INTO welcomes (guest_id, email) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
+	return s.write(ctx, `INSERT INTO welcomes (guest_id, email) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
 		e.Data.ID, e.Data.UserEmail)
 }
 
 // printBadge goes by the ticket's id: the payload's own id is the guest's.
 func (s shop) printBadge(ctx context.Context, e hookonce.Event[luma.GuestTicket]) error {
-	return s.finish(ctx, `INSERT INTO badges (ticket_id, guest_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
+	return s.write(ctx, `INSERT INTO badges (ticket_id, guest_id) VALUES ($1, $2) ON CONFLICT DO NOTHING`,
 		e.Data.EventTicket.ID, e.Data.ID)
 }
 
-// creditDeposit credits the customer that the memo names, for the right account and asset only.
+// creditDeposit credits the customer that the muxed address or the memo names, for the right account and asset only.
 func (s shop) creditDeposit(ctx context.Context, e hookonce.Event[lumeus.TokenTransfer]) error {
 	if !e.Data.Received(s.account, s.asset) {
 		return nil
 	}
 	// The payer types the memo, and PostgreSQL's text cannot hold NUL.
-	customer := strings.TrimSpace(strings.ReplaceAll(e.Data.Memo, "\x00", " "))
-	return s.finish(ctx, `INSERT INTO deposits (event_id, customer, amount_raw) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+	customer := strings.TrimSpace(strings.ReplaceAll(cmp.Or(e.Data.ToMuxedID, e.Data.Memo), "\x00", " "))
+	return s.write(ctx, `INSERT INTO deposits (event_id, customer, amount_raw) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 		e.ID, customer, string(e.Data.AmountRaw))
 }
 
 // recordBalance lets the highest ledger win.
 func (s shop) recordBalance(ctx context.Context, e hookonce.Event[lumeus.Balance]) error {
-	return s.finish(ctx, `
+	return s.write(ctx, `
 		INSERT INTO balances (holder, asset, balance_raw, ledger) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (holder, asset) DO UPDATE SET balance_raw = excluded.balance_raw, ledger = excluded.ledger
 		WHERE balances.ledger < excluded.ledger`,

@@ -1,5 +1,5 @@
-// Command inbox answers webhooks at once and handles them afterwards, on River.
-// Its settings come from the environment; docs/background-work.md lists them.
+// Command inbox answers webhooks at once and handles them afterwards.
+// Its settings come from the environment; docs/inbox.md lists them.
 package main
 
 import (
@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -18,7 +17,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/inbox"
 )
 
 func main() {
@@ -33,37 +35,42 @@ func main() {
 func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func run(ctx context.Context) error {
-	in, err := openInbox(ctx, cmp.Or(env("DATABASE_URL"), "inbox.db"))
+	db, store, err := openDatabase(ctx, cmp.Or(env("DATABASE_URL"), "inbox.db"))
 	if err != nil {
 		return err
 	}
-	defer in.db.Close()
-	shop{in, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.register()
-	mux, err := routes(in, env)
+	defer db.Close()
+	in, err := inbox.New(store, inbox.Config{
+		Handler: store.InTx(shop{store, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.router()),
+		// This takes over jobs that were queued on River directly. A new program leaves both settings out.
+		Schema: cmp.Or(env("INBOX_SCHEMA"), "public"), Adopt: true,
+	})
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", cmp.Or(env("ADDR"), "localhost:8080"))
+	mux, err := routes(store, in, env)
 	if err != nil {
 		return err
 	}
-	if err := in.jobs.Start(context.WithoutCancel(ctx)); err != nil {
+	if err := in.Migrate(ctx); err != nil {
 		return err
 	}
 
-	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	slog.Info("listening", "addr", listener.Addr())
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-
-	// Requests finish first, then running jobs. Queued jobs wait for the next start.
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
-	defer cancel()
-	return errors.Join(err, server.Shutdown(grace), in.jobs.Stop(grace))
+	server := &http.Server{Addr: cmp.Or(env("ADDR"), "localhost:8080"), Handler: mux, ReadTimeout: 10 * time.Second}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return in.Run(ctx) })
+	group.Go(func() error {
+		<-ctx.Done()
+		return server.Shutdown(context.WithoutCancel(ctx))
+	})
+	group.Go(func() error {
+		slog.Info("starting", "addr", server.Addr)
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+	return group.Wait()
 }
 
 // checkLumeusSettings refuses values under which no deposit would ever be credited.
@@ -81,7 +88,7 @@ func checkLumeusSettings(env func(string) string) error {
 }
 
 // routes serves each provider that has a secret.
-func routes(in *inbox, env func(string) string) (*http.ServeMux, error) {
+func routes(store hookonce.Store, in *inbox.Inbox, env func(string) string) (*http.ServeMux, error) {
 	if env("LUMEUS_WEBHOOK_SECRET") != "" {
 		if err := checkLumeusSettings(env); err != nil {
 			return nil, err
@@ -95,7 +102,7 @@ func routes(in *inbox, env func(string) string) (*http.ServeMux, error) {
 		if secret == "" {
 			continue
 		}
-		rc, err := hookonce.NewReceiver(hookonce.Config{Name: "inbox", Scheme: scheme, Secrets: []string{secret}, Store: in.store})
+		rc, err := hookonce.NewReceiver(hookonce.Config{Name: "inbox", Scheme: scheme, Secrets: []string{secret}, Store: store})
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}

@@ -16,15 +16,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 )
 
 var (
-	crashEvents = flag.Int("crash.events", 300, "events in each crash run")
+	crashEvents = flag.Int("crash.events", 0, "events in each crash run; with 0, the slow crash tests are skipped")
 	crashSeed   = flag.Uint64("crash.seed", 1, "seed of the kills, the duplicates and the choice of replica")
 )
 
+func slow(t *testing.T) {
+	if *crashEvents == 0 {
+		t.Skip("run by make crash")
+	}
+}
+
 func TestCrashes(t *testing.T) {
+	slow(t)
 	t.Run("plain", func(t *testing.T) {
 		eachBackend(t, []string{"postgres", "sqlite", "redis"}, func(t *testing.T, b backend) { crashRun(t, b, "file") })
 	})
@@ -33,6 +41,9 @@ func TestCrashes(t *testing.T) {
 	})
 	t.Run("InTx", func(t *testing.T) {
 		eachBackend(t, txKinds, func(t *testing.T, b backend) { crashRun(t, b, "InTx") })
+	})
+	t.Run("inbox", func(t *testing.T) {
+		eachBackend(t, txKinds, func(t *testing.T, b backend) { crashRun(t, b, "inbox") })
 	})
 }
 
@@ -82,9 +93,14 @@ func (s *crashSender) send(i int) {
 
 func crashRun(t *testing.T, b backend, mode string) {
 	total, effectsFile := *crashEvents, filepath.Join(t.TempDir(), "effects")
-	b.migrated(t)
+	c, secondMode, began := b.migrated(t), mode, time.Now()
+	if mode == "inbox" {
+		if newInbox(t, c, inbox.Config{}); b.kind == "sqlite" {
+			secondMode = "inbox intake" // one process works a SQLite file
+		}
+	}
 	s := &crashSender{
-		replicas: []*replica{startReplica(t, b, mode, effectsFile), startReplica(t, b, mode, effectsFile)},
+		replicas: []*replica{startReplica(t, b, mode, effectsFile), startReplica(t, b, secondMode, effectsFile)},
 		client:   http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 64}},
 		acked:    make([]atomic.Bool, total),
 	}
@@ -115,7 +131,17 @@ func crashRun(t *testing.T, b backend, mode string) {
 	}
 	senders.Wait()
 
-	c := b.open(t)
+	c = b.open(t)
+	awaitWorkers := func() {
+		if mode == "inbox" { // this waits for River to rescue the jobs of killed workers
+			require.Eventually(t, func() bool { return count(t, c, servers.Jobs(b.kind)+` WHERE state <> 'completed'`) == 0 }, 5*time.Minute, 100*time.Millisecond)
+		}
+	}
+	if mode == "inbox" {
+		time.Sleep(time.Until(began.Add(2 * 7 * time.Minute / speedUp))) // twice as long as Luma retries
+		require.NoError(t, os.WriteFile(effectsFile, nil, 0o600))
+	}
+	awaitWorkers()
 	effects, acked := readEffects(t, c, mode, effectsFile), 0
 	for i := range total {
 		if s.acked[i].Load() {
@@ -132,6 +158,7 @@ func crashRun(t *testing.T, b backend, mode string) {
 			require.Eventually(t, func() bool { return s.attempt(i, s.replicas[i%2]) }, time.Minute, time.Millisecond)
 		}
 	}
+	awaitWorkers()
 	effects, repeated := readEffects(t, c, mode, effectsFile), 0
 	for _, times := range effects {
 		repeated += min(times-1, 1)
@@ -162,6 +189,7 @@ func readEffects(t *testing.T, c *servers.Connection, mode, file string) map[str
 
 // This one runs in real time, with default settings, and so takes 40 s.
 func TestAKilledAttemptLeavesTheEventOpenInTimeForARetry(t *testing.T) {
+	slow(t)
 	var waits []func()
 	for _, kind := range []string{"postgres", "sqlite", "redis"} {
 		b := newBackend(t, kind)

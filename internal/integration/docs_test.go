@@ -11,17 +11,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/hookonce/hookonce/hooktest"
 )
 
 const module = "github.com/hookonce/hookonce"
 
 // snippetImports are the packages that a snippet in docs/ may use without saying so.
 var snippetImports = map[string]string{
-	"context": "context", "expvar": "expvar", "fmt": "fmt", "log": "log", "testing": "testing",
+	"context": "context", "time": "time", "errors": "errors", "expvar": "expvar", "fmt": "fmt", "log": "log", "testing": "testing",
 	"sql": "database/sql", "json": "encoding/json", "http": "net/http", "httptest": "net/http/httptest",
-	"hookonce": module, "hooktest": module + "/hooktest",
+	"hookonce": module, "inbox": module + "/inbox", "hooktest": module + "/hooktest",
 	"luma": module + "/event/luma", "lumeo": module + "/event/lumeo", "lumeus": module + "/event/lumeus",
 	"sqlstore": module + "/store/sqlstore", "redisstore": module + "/store/redisstore", "storetest": module + "/store/storetest",
 	"chi": "github.com/go-chi/chi/v5", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
@@ -51,6 +49,9 @@ func TestSnippetsInTheDocsCompileAndTheirTestsPass(t *testing.T) {
 	var files []string
 	for _, page := range docPages(t) {
 		for i, snippet := range snippets(t, page) {
+			if isProgram(snippet) { // TestInAnOutsideModule runs it
+				continue
+			}
 			source := "package docs\n"
 			code := regexp.MustCompile(`//.*|".*?"`).ReplaceAllString(snippet, "")
 			for name, path := range snippetImports {
@@ -83,43 +84,4 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 			}
 		}
 	}
-}
-
-// The new module gets hookonce from a git repository in a temporary folder, and all
-// else from the module cache where it can.
-func TestTheReadmesProgramWorksInANewModule(t *testing.T) {
-	repository, app := t.TempDir(), t.TempDir()
-	goEnv := func(name string) string { return strings.TrimSpace(command(t, ".", nil, "go", "env", name)) }
-	env := []string{
-		"GIT_CONFIG_GLOBAL=/dev/null", "GIT_ALLOW_PROTOCOL=file",
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
-		"GOPROXY=file://" + goEnv("GOMODCACHE") + "/cache/download," + goEnv("GOPROXY"),
-		"GOPRIVATE=" + module, "GOSUMDB=off", "GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw -buildvcs=false -trimpath",
-	}
-	git := []string{"git", "--git-dir", repository, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@example.com"}
-	command(t, repository, env, "git", "init", "--bare")
-	command(t, "../..", env, slices.Concat(git, []string{"add", "."})...)
-	command(t, "../..", env, slices.Concat(git, []string{"commit", "-m", "The working tree"})...)
-
-	programs := snippets(t, "../../README.md")
-	require.Len(t, programs, 1)
-	require.NoError(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(programs[0]), 0o600))
-	command(t, app, env, "go", "mod", "init", "example.com/app")
-	command(t, app, env, "go", "get", module, "modernc.org/sqlite@"+sqliteVersion(t))
-	command(t, app, env, "go", "build", "-o", "app")
-
-	s := startService(t, filepath.Join(app, "app"), "LUMA_WEBHOOK_SECRET="+hooktest.Secret)
-	s.requireAcknowledges(t, "luma", guest())
-	s.requireAcknowledges(t, "luma", guest())
-	kill(s.Cmd)
-	assert.Equal(t, 1, strings.Count(s.output.String(), "welcome, Inês Okafor"))
-
-	linked := strings.Fields(command(t, app, env, "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", module+"/..."))
-	slices.Sort(linked)
-	assert.Equal(t, []string{"github.com/go-json-experiment/json", module}, slices.Compact(linked))
-}
-
-// sqliteVersion is the one in the module cache.
-func sqliteVersion(t *testing.T) string {
-	return strings.TrimSpace(command(t, ".", nil, "go", "list", "-m", "-f", "{{.Version}}", "modernc.org/sqlite"))
 }

@@ -51,6 +51,10 @@ type backend struct {
 }
 
 func newBackend(t *testing.T, kind string) backend {
+	if kind == "pgbouncer" {
+		pooler := started(t)(servers.PgBouncer(newBackend(t, "postgres").server))
+		return backend{kind: "pgx", source: servers.PostgresURL(pooler.Addr, "postgres") + "&default_query_exec_mode=exec"}
+	}
 	if kind == "mattn" { // the other SQLite driver, with its default settings but for WAL
 		return backend{kind: kind, source: "file:" + filepath.Join(t.TempDir(), "test.db") + "?_journal_mode=WAL"}
 	}
@@ -208,9 +212,7 @@ func command(t *testing.T, dir string, env []string, args ...string) string {
 
 // checkout unpacks a commit of this repository, and returns its folder.
 func checkout(t *testing.T, commit string) string {
-	if exec.Command("git", "rev-parse", "--git-dir").Run() != nil && os.Getenv("CI") != "true" {
-		t.Skip("this copy has no git history")
-	}
+	needHistory(t)
 	dir := t.TempDir()
 	command(t, "../..", nil, "git", "archive", "-o", filepath.Join(dir, "tree.tar"), commit)
 	command(t, dir, nil, "tar", "xf", "tree.tar")
@@ -219,3 +221,9 @@ func checkout(t *testing.T, commit string) string {
 
 // firstRelease is the commit whose stored formats have version 1.
 const firstRelease = "aca43be"
+
+func needHistory(t *testing.T) {
+	if exec.Command("git", "rev-parse", "--git-dir").Run() != nil && os.Getenv("CI") != "true" {
+		t.Skip("this copy has no git history")
+	}
+}

@@ -1,96 +1,384 @@
 package integration
 
 import (
-	"bytes"
-	"net/http"
-	"os/exec"
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"github.com/riverqueue/river/riverdriver/riversqlite"
+	"github.com/riverqueue/river/rivermigrate"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/event/lumeus"
 	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 )
 
-// A service is a program that listens at $ADDR.
-type service struct {
-	*exec.Cmd
-	url    string
-	output bytes.Buffer
+type testInbox struct {
+	*inbox.Inbox
+	t *testing.T
 }
 
-func startService(t *testing.T, program string, env ...string) *service {
-	port, err := servers.FreePort()
+func newInbox(t *testing.T, c *servers.Connection, config inbox.Config) testInbox {
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	if config.Backoff == nil {
+		config.Backoff = func(int) time.Duration { return 0 }
+	}
+	in, err := c.Inbox(config)
 	require.NoError(t, err)
-	s := &service{Cmd: child(program), url: "http://127.0.0.1:" + port}
-	s.Dir = filepath.Dir(program)
-	s.Env, s.Stdout, s.Stderr = append([]string{"ADDR=127.0.0.1:" + port}, env...), &s.output, &s.output
-	require.NoError(t, s.Start())
-	t.Cleanup(func() {
-		if kill(s.Cmd); t.Failed() {
-			t.Log(&s.output)
+	require.NoError(t, in.Migrate(t.Context()))
+	return testInbox{in, t}
+}
+
+// run returns the function that stops the workers and waits for them.
+func (in testInbox) run() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(in.t, in.Run(ctx)) })
+	stop = func() { cancel(); running.Wait() }
+	in.t.Cleanup(stop)
+	return stop
+}
+
+func (in testInbox) await(id string, want inbox.State) (entry inbox.Entry) {
+	in.t.Helper()
+	require.EventuallyWithT(in.t, func(t *assert.CollectT) {
+		entries, err := in.Find(in.t.Context(), id)
+		require.NoError(t, err)
+		require.Len(t, entries, 1)
+		require.Equal(t, want, entries[0].State, entries[0].LastError)
+		entry = entries[0]
+	}, time.Minute, 10*time.Millisecond)
+	return entry
+}
+
+func (in testInbox) ids(f inbox.Filter) (ids []string) {
+	for entry, err := range in.List(in.t.Context(), f) {
+		require.NoError(in.t, err)
+		ids = append(ids, entry.Delivery.ID)
+	}
+	return ids
+}
+
+func TestTheLifeOfAnEntry(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		var failure atomic.Pointer[error]
+		var attempts atomic.Int64
+		in := newInbox(t, c, inbox.Config{
+			Handler: effectInTx(c, func(context.Context) error { return *failure.Load() }), MaxAttempts: 2,
+			OnResult: func(context.Context, hookonce.Result) { attempts.Add(1) },
+		})
+		body := []byte(`{"id":"1", "type":"\u0000\ud800","data":"\u0000 \ud800 ` + "\xff" + `"}`)
+		rc, event := newReceiver(t, hookonce.Lumeo{}, c.Store), hooktest.NewEvent(hookonce.Lumeo{}, hooktest.Secret, body)
+		assert.Equal(t, hookonce.OutcomeHandled, receive(t, rc, event, in.Inbox).Outcome)
+		assert.Equal(t, hookonce.OutcomeDuplicate, receive(t, rc, event, in.Inbox).Outcome)
+		entry := in.await("1", inbox.Queued)
+		assert.Equal(t, "test/lumeo/1", entry.Key)
+		assert.Equal(t, body, entry.Delivery.Body)
+		assert.WithinDuration(t, time.Now(), entry.ReceivedAt, time.Minute)
+		assert.WithinDuration(t, time.Now(), entry.NextAttemptAt, time.Minute)
+
+		failure.Store(new(error(errDown)))
+		in.run()
+		in.await("1", inbox.Failed)
+		for _, step := range []struct {
+			failure  error
+			state    inbox.State
+			attempts int
+			text     string
+		}{
+			{errors.New("a\x00\xffb"), inbox.Failed, 2, "hookonce: handler_failed: a\ufffd\ufffdb"},
+			{fmt.Errorf("wrapped: %w", inbox.Permanent(errDown)), inbox.Failed, 1, "wrapped: down"},
+			{river.JobSnooze(time.Hour), inbox.Failed, 2, "JobSnoozeError"},
+			{hookonce.ErrNoHandler, inbox.Failed, 2, "no_handler"}, // since this is Lumeo
+			{inbox.Permanent(nil), inbox.Handled, 1, ""},
+		} {
+			require.ErrorIs(t, in.Rerun(t.Context(), entry.Key), inbox.ErrWrongState)
+			failure.Store(&step.failure)
+			attempts.Store(0)
+			require.NoError(t, in.Retry(t.Context(), entry.Key))
+			entry = in.await("1", step.state)
+			assert.Equal(t, step.attempts, entry.Attempts)
+			assert.EqualValues(t, step.attempts, attempts.Load())
+			assert.Contains(t, entry.LastError, step.text)
+			assert.NotContains(t, entry.LastError, "Cancel")
+		}
+		assert.Equal(t, 1, count(t, c, "effects"))
+
+		require.ErrorIs(t, in.Retry(t.Context(), entry.Key), inbox.ErrWrongState)
+		require.NoError(t, in.Rerun(t.Context(), entry.Key))
+		in.await("1", inbox.Handled)
+		assert.Equal(t, 2, count(t, c, "effects"))
+
+		require.NoError(t, in.Delete(t.Context(), entry.Key))
+		for _, key := range []string{entry.Key, "", "1", "a/b/\x00"} {
+			require.ErrorIs(t, in.Retry(t.Context(), key), inbox.ErrNotFound)
+		}
+		assert.Equal(t, hookonce.OutcomeDuplicate, receive(t, rc, event, in.Inbox).Outcome)
+	})
+}
+
+func TestListAndStats(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		in := newInbox(t, c, inbox.Config{Backoff: func(int) time.Duration { return time.Hour }, Handler: hookonce.NewRouter()})
+		atOnce(240, func(i int) {
+			p := providers[i/2%2]
+			assert.Contains(t, []string{"", "in_progress"}, hookonce.Code(receive(t, newReceiver(t, p.scheme, c.Store), numbered(p, i/2), in.Inbox).Err))
+		})
+		assert.Len(t, in.ids(inbox.Filter{State: inbox.Queued}), 120)
+		in.run()
+		require.Eventually(t, func() bool {
+			stats, err := in.Stats(t.Context())
+			return assert.NoError(t, err) && stats.Counts[inbox.Retrying] == 60 && stats.Counts[inbox.Unhandled] == 60 && !stats.OldestWaiting.IsZero()
+		}, time.Minute, 10*time.Millisecond)
+		assert.WithinDuration(t, time.Now().Add(time.Hour), in.await(eventID(0), inbox.Retrying).NextAttemptAt, time.Minute)
+
+		soon := time.Now().Add(time.Minute).In(time.FixedZone("", -5*3600))
+		for f, want := range map[inbox.Filter]int{
+			{}: 120, {State: " Unhandled"}: 60, {State: inbox.Handled}: 0, {Type: "payout.settled"}: 60, {Type: "' OR ''='"}: 0,
+			{Receiver: "test", Until: soon}: 120, {Receiver: "other"}: 0, {Since: soon}: 0,
+		} {
+			assert.Len(t, in.ids(f), want, "%+v", f)
+		}
+		require.NoError(t, in.Retry(t.Context(), in.await(eventID(1), inbox.Unhandled).Key))
+	})
+}
+
+// loggedInbox embeds an inbox and overrides its method.
+type loggedInbox struct {
+	*inbox.Inbox
+	after func() error
+}
+
+func (l loggedInbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error {
+	return errors.Join(l.Inbox.HandleDelivery(ctx, d), l.after())
+}
+
+func TestWaysIntoTheInbox(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		in, scheme := newInbox(t, c, inbox.Config{}), hookonce.Lumeus{Network: "testnet"}
+		rc, event := newReceiver(t, scheme, c.Store), sample(scheme, "transfer")
+
+		assert.Equal(t, 500, receive(t, rc, event.WithID("decorated"), loggedInbox{in.Inbox, func() error { return errDown }}).Status)
+		assert.Equal(t, 204, receive(t, rc, event.WithID("decorated"), loggedInbox{in.Inbox, func() error { return nil }}).Status)
+		in.await("decorated", inbox.Queued)
+
+		d, err := scheme.UnverifiedDelivery(hooktest.Sample(scheme, "transfer"))
+		require.NoError(t, err)
+		_, err = rc.Process(t.Context(), d, in.Inbox)
+		require.NoError(t, err)
+		assert.Equal(t, hookonce.OutcomeDuplicate, receive(t, rc, event, in.Inbox).Outcome)
+		in.await(d.ID, inbox.Queued)
+
+		luma, signed := newReceiver(t, hookonce.Luma{}, c.Store), guest().At(time.Now())
+		assert.Equal(t, 204, receive(t, luma, signed, in.Inbox).Status)
+		assert.Equal(t, 409, receive(t, luma, signed.WithID("replayed"), in.Inbox).Status)
+		require.ErrorContains(t, receive(t, newReceiver(t, scheme, hookonce.NewMemoryStore()), event, in.Inbox).Err, "the same store")
+
+		execute(t, c, `ALTER TABLE `+servers.Jobs(b.kind)+` RENAME TO gone`)
+		assert.Equal(t, 503, receive(t, rc, event.WithID("lost"), in.Inbox).Status)
+		assert.Zero(t, count(t, c, `hookonce_records WHERE key LIKE '%/lost'`), "the record must not commit without its job")
+	})
+}
+
+func TestARescuedJobThatStillRunsHasOneEffect(t *testing.T) {
+	eachBackend(t, postgresKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		outcomes, proceed := make(chan hookonce.Outcome, 100), make(chan struct{})
+		in := newInbox(t, c, inbox.Config{
+			Handler:  effectInTx(c, func(context.Context) error { <-proceed; return nil }),
+			OnResult: func(_ context.Context, r hookonce.Result) { outcomes <- r.Outcome },
+		})
+		in.run()
+		receive(t, newReceiver(t, hookonce.Lumeo{}, c.Store), payout().WithID("1"), in.Inbox)
+		require.ErrorIs(t, in.Retry(t.Context(), in.await("1", inbox.Running).Key), inbox.ErrWrongState)
+		require.Eventually(t, func() bool { return count(t, c, `pg_locks WHERE locktype = 'advisory'`) > 0 }, time.Minute, 10*time.Millisecond)
+		execute(t, c, `UPDATE hookonce_inbox.river_job SET state = 'available'`) // as a rescue leaves it
+		assert.Equal(t, hookonce.OutcomeInProgress, <-outcomes)
+		close(proceed)
+		in.await("1", inbox.Handled)
+		assert.Equal(t, 1, count(t, c, "effects"))
+	})
+}
+
+// River's own timers run by synctest's clock here.
+func TestRiversMaintenanceRescuesAndKeeps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBackend(t, "sqlite")
+		c := b.migrated(t)
+		in := newInbox(t, c, inbox.Config{Handler: effectInTx(c, nil), MaxAttempts: 1})
+		rc := newReceiver(t, hookonce.Lumeo{}, c.Store)
+		for id, change := range map[string]string{
+			"killed":   `state = 'running', attempt = 1, attempted_at = '2000-01-01 00:00:00'`,
+			"crashing": `state = 'running', attempt = 3, attempted_at = '2000-01-01 00:00:00'`,
+			"failed":   `state = 'cancelled', finalized_at = '1990-01-01 00:00:00'`,
+			"handled":  `state = 'completed', finalized_at = '1999-12-03 00:00:00'`,
+			"long ago": `state = 'completed', finalized_at = '1999-12-01 00:00:00'`,
+		} {
+			receive(t, rc, payout().WithID(id), in.Inbox)
+			execute(t, c, `UPDATE river_job SET `+change+` WHERE args ->> '$.delivery.id' = $1`, id)
+		}
+		in.run()
+		time.Sleep(2 * time.Minute)
+		in.await("killed", inbox.Handled)
+		assert.Contains(t, in.await("crashing", inbox.Failed).LastError, "crashing its process")
+		assert.ElementsMatch(t, []string{"killed", "crashing", "failed", "handled"}, in.ids(inbox.Filter{}))
+	})
+}
+
+func TestBusyWorkersNeverStarveIntake(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
+		c := b.pooled(t, 4)
+		entered, release := make(chan struct{}, 100), make(chan struct{})
+		in := newInbox(t, c, inbox.Config{Workers: 50, Handler: effectInTx(c, func(ctx context.Context) error {
+			entered <- struct{}{}
+			select {
+			case <-release:
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		})})
+		rc := newReceiver(t, hookonce.Luma{}, c.Store)
+		send := func(i int) { assert.Equal(t, 204, receive(t, rc, numbered(lumaProvider, i), in.Inbox).Status) }
+		atOnce(20, send)
+		stop := in.run()
+		<-entered
+		atOnce(20, func(i int) { send(20 + i) })
+
+		time.AfterFunc(100*time.Millisecond, func() { close(release) })
+		stop()
+		assert.Empty(t, in.ids(inbox.Filter{State: inbox.Running}))
+		assert.Len(t, in.ids(inbox.Filter{State: inbox.Handled}), count(t, c, "effects"))
+		assert.Positive(t, count(t, c, "effects"), "running handlers finish")
+	})
+}
+
+func TestTenReplicasMigrateAndWork(t *testing.T) {
+	eachBackend(t, append([]string{"pgbouncer"}, txKinds...), func(t *testing.T, b backend) {
+		inboxes := make([]testInbox, 10)
+		atOnce(len(inboxes), func(i int) {
+			c := b.open(t)
+			inboxes[i] = newInbox(t, c, inbox.Config{Workers: 1, Handler: effectInTx(c, nil)})
+		})
+		c := b.migrated(t)
+		in := newInbox(t, c, inbox.Config{})
+		for _, replica := range inboxes[:map[bool]int{true: 1, false: 3}[b.kind == "sqlite"]] {
+			replica.run()
+		}
+		rc := newReceiver(t, hookonce.Luma{}, c.Store)
+		atOnce(50, func(i int) { assert.NoError(t, receive(t, rc, numbered(lumaProvider, i), in.Inbox).Err) })
+		require.Eventually(t, func() bool { return len(in.ids(inbox.Filter{State: inbox.Handled})) == 50 }, time.Minute, 20*time.Millisecond)
+		assert.Equal(t, 50, count(t, c, "effects"))
+	})
+}
+
+type mail struct{}
+
+func (mail) Kind() string { return "mail" }
+
+// ownRiver is an application's own client.
+func ownRiver(t *testing.T, b backend, c *servers.Connection) *river.Client[*sql.Tx] {
+	var driver riverdriver.Driver[*sql.Tx] = riverdatabasesql.New(c.DB)
+	if b.kind == "sqlite" {
+		driver = riversqlite.New(c.DB)
+	}
+	quiet := slog.New(slog.DiscardHandler)
+	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
+	require.NoError(t, err)
+	_, err = migrator.Migrate(t.Context(), rivermigrate.DirectionUp, nil)
+	require.NoError(t, err)
+	workers := river.NewWorkers()
+	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[mail]) error { return nil }))
+	client, err := river.NewClient(driver, &river.Config{Workers: workers, Logger: quiet, Queues: map[string]river.QueueConfig{"default": {MaxWorkers: 1}}})
+	require.NoError(t, err)
+	return client
+}
+
+func TestBesideAnApplicationsOwnRiver(t *testing.T) {
+	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		_, err := ownRiver(t, b, c).Insert(t.Context(), mail{}, nil)
+		require.NoError(t, err)
+		for _, adopt := range []bool{false, true} {
+			in, err := c.Inbox(inbox.Config{Schema: "public", Adopt: adopt})
+			require.NoError(t, err)
+			require.ErrorContains(t, in.Migrate(t.Context()), "another River client")
+		}
+		if b.kind == "postgres" {
+			in := newInbox(t, c, inbox.Config{Handler: new(counter)})
+			in.run()
+			receive(t, newReceiver(t, hookonce.Lumeo{}, c.Store), payout().WithID("1"), in.Inbox)
+			in.await("1", inbox.Handled)
+			assert.Equal(t, []int{1, 1, 0}, []int{count(t, c, "river_job"), count(t, c, "river_job WHERE attempt = 0"), count(t, c, "river_leader")})
 		}
 	})
-	require.Eventually(t, func() bool {
-		response, err := http.Get(s.url)
-		return err == nil && response.Body.Close() == nil
-	}, 30*time.Second, 10*time.Millisecond)
-	return s
+
+	b := newBackend(t, "sqlite")
+	c := b.migrated(t)
+	newInbox(t, c, inbox.Config{})
+	late := ownRiver(t, b, c)
+	_, err := late.Insert(t.Context(), mail{}, nil)
+	require.ErrorContains(t, err, "belong to a hookonce inbox")
+	require.ErrorContains(t, late.Start(t.Context()), "belong to a hookonce inbox")
 }
 
-func (s *service) requireAcknowledges(t *testing.T, provider string, e hooktest.Event) {
-	t.Helper()
-	response, err := http.DefaultClient.Do(e.Request(s.url + "/webhooks/" + provider))
-	require.NoError(t, err)
-	require.NoError(t, response.Body.Close())
-	require.Equal(t, 204, response.StatusCode)
-}
-
-func TestInboxLosesNothingToAKillAfter204(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "inbox")
-	command(t, "../../examples/inbox", nil, "go", "build", "-o", program)
-	testnet := hookonce.Lumeus{Network: "testnet"}
-	deposit, err := lumeus.Transfer.Decode(sample(testnet, "transfer").Delivery())
-	require.NoError(t, err)
-
-	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
-		env := []string{
-			"DATABASE_URL=" + strings.TrimPrefix(strings.TrimSuffix(b.source, servers.SQLiteSettings), "file:"),
-			"LUMEO_WEBHOOK_SECRET=" + hooktest.Secret, "LUMA_WEBHOOK_SECRET=" + hooktest.Secret, "LUMEUS_WEBHOOK_SECRET=" + hooktest.Secret,
-			"LUMEUS_NETWORK=testnet", "DEPOSIT_ACCOUNT=" + deposit.Data.To, "DEPOSIT_ASSET=" + deposit.Data.Asset,
-		}
-		const kills = 5
-		for i := range kills {
-			s := startService(t, program, env...)
-			for j := range i + 1 { // the earlier ones are duplicates
-				s.requireAcknowledges(t, "lumeus", sample(testnet, "transfer").WithID(strconv.Itoa(j)))
-			}
-			kill(s.Cmd)
-		}
+func TestAnInboxThatIsNotReady(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
 		c := b.open(t)
-		assert.Equal(t, kills, count(t, c, "river_job"))
-		// River rescues a job that was killed in mid-run after two minutes: skip the wait.
-		execute(t, c, `UPDATE river_job SET state = 'available' WHERE state = 'running'`)
+		in, err := c.Inbox(inbox.Config{Handler: new(counter), Logger: slog.New(slog.DiscardHandler)})
+		require.NoError(t, err)
+		require.ErrorContains(t, in.Run(t.Context()), "call Migrate")
+		_, err = in.Find(t.Context(), "1")
+		require.ErrorContains(t, err, "call Migrate")
+		require.NoError(t, in.Migrate(t.Context()))
+		execute(t, c, `INSERT INTO `+strings.Replace(servers.Jobs(b.kind), "river_job", "hookonce_inbox", 1)+` VALUES (2)`)
+		require.ErrorContains(t, in.Migrate(t.Context()), "format version 2")
+	})
+	in, err := backend{kind: "sqlite", source: filepath.Join(t.TempDir(), "bare.db")}.open(t).Inbox(inbox.Config{})
+	require.NoError(t, err)
+	require.ErrorContains(t, in.Migrate(t.Context()), "needs a busy timeout")
+}
 
-		s := startService(t, program, env...)
-		s.requireAcknowledges(t, "lumeo", payout())
-		s.requireAcknowledges(t, "luma", guest())
-		s.requireAcknowledges(t, "luma", sample(hookonce.Luma{}, "ticket.registered"))
-		s.requireAcknowledges(t, "lumeus", sample(testnet, "balance.changed"))
-		require.Eventually(t, func() bool { return count(t, c, "river_job WHERE state <> 'completed'") == 0 }, time.Minute, 50*time.Millisecond)
-		for table, rows := range map[string]int{"deposits": kills, "payouts": 1, "welcomes": 1, "badges": 1, "balances": 1} {
-			assert.Equal(t, rows, count(t, c, table), table)
+func TestTheInboxsFormatVersion1(t *testing.T) {
+	stored, err := os.ReadFile("testdata/inbox-v1.sql")
+	require.NoError(t, err)
+	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		in := newInbox(t, c, inbox.Config{MaxAttempts: 4, Handler: c.Records.InTx(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
+			if assert.Equal(t, []byte{0, 0xff}, d.Body); d.Type == "unknown" {
+				return hookonce.ErrNoHandler
+			}
+			return effect(c, nil)(ctx, d)
+		}))})
+		execute(t, c, strings.ReplaceAll(string(stored), "river_job", servers.Jobs(b.kind)))
+		for _, state := range []inbox.State{inbox.Queued, inbox.Retrying, inbox.Handled, inbox.Unhandled, inbox.Failed} {
+			assert.Contains(t, in.await(string(state), state).Key, "my+shop/")
+			assert.Contains(t, in.ids(inbox.Filter{State: state}), string(state))
 		}
-
-		require.NoError(t, s.Process.Signal(syscall.SIGTERM))
-		require.NoError(t, s.Wait(), "shutdown is graceful")
+		in.run()
+		in.await("queued", inbox.Handled)
+		in.await("recorded", inbox.Handled)
+		in.await("retrying", inbox.Failed)
+		assert.Equal(t, 1, count(t, c, "effects"))
 	})
 }

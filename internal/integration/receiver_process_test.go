@@ -4,11 +4,13 @@ import (
 	"context"
 	"io"
 	"log"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 )
 
@@ -48,8 +51,8 @@ func (s fastClaims) Claim(ctx context.Context, key, owner string, ttl time.Durat
 }
 
 // runReceiver serves on the listener that it inherits. Its handler, by mode, calls
-// CompleteTx ("tx"), runs under InTx ("InTx"), appends to a file ("file"), or kills
-// its own process ("die", "die InTx").
+// CompleteTx ("tx"), runs under InTx ("InTx"), appends to a file ("file"), is an inbox
+// with or without workers ("inbox", "inbox intake"), or kills its own process ("die", "die InTx").
 func runReceiver(mode string) error {
 	c, err := servers.Open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE"))
 	if err != nil {
@@ -83,6 +86,29 @@ func runReceiver(mode string) error {
 			dawdle()
 			return nil
 		})
+	case "inbox", "inbox intake":
+		// Until the file is there, the handler of every tenth event fails.
+		in, err := c.Inbox(inbox.Config{
+			Timeout: time.Second, Logger: slog.New(slog.DiscardHandler), MaxAttempts: 1000, Backoff: func(int) time.Duration { return time.Second },
+			Handler: effectInTx(c, func(ctx context.Context) error {
+				dawdle()
+				if d, _ := hookonce.FromContext(ctx); !strings.HasSuffix(d.ID, "0") {
+					return nil
+				}
+				_, err := os.Stat(os.Getenv("RECEIVER_EFFECTS"))
+				return err
+			}),
+		})
+		if err != nil {
+			return err
+		}
+		if store, handler = c.Store, in; mode == "inbox" {
+			go func() {
+				for in.Run(context.Background()) != nil { // the database may be down
+					time.Sleep(10 * time.Millisecond)
+				}
+			}()
+		}
 	case "die":
 		store, handler = c.Store, work(func(ctx context.Context, _ io.Reader) error { return die(ctx) })
 	case "die InTx":

@@ -28,9 +28,8 @@ func TestConformance(t *testing.T) {
 }
 
 func TestPgBouncerInTransactionMode(t *testing.T) {
-	pooler := started(t)(servers.PgBouncer(newBackend(t, "postgres").server))
-	for _, kind := range postgresKinds {
-		b := backend{kind: kind, source: servers.PostgresURL(pooler.Addr, "postgres") + "&default_query_exec_mode=exec"}
+	b := newBackend(t, "pgbouncer")
+	for _, b.kind = range postgresKinds {
 		migrateAtOnce(t, b)
 		c := b.migrated(t)
 		execute(t, c, `TRUNCATE effects, hookonce_records`)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -60,19 +61,32 @@ func (p provider) posting(h http.Handler, callers int) side {
 
 // byHand is the usual handler with keep in place of its map.
 func (p provider) byHand(keep func(ctx context.Context, id string, body []byte)) http.Handler {
+	return p.checking(keep, func(body []byte) string {
+		switch p.name {
+		case "Lumeo":
+			return parse[envelope[lumeo.Payout]](body).ID
+		case "Luma":
+			return parse[envelope[luma.Guest]](body).ID
+		}
+		return parse[lumeus.TokenTransfer](body).ID
+	})
+}
+
+// verifyOnly is byHand for a service that decodes later. It reads no more than the id.
+func (p provider) verifyOnly(keep func(ctx context.Context, id string, body []byte)) http.Handler {
+	return p.checking(keep, func(body []byte) string {
+		if p.name == "Luma" { // its id is a header
+			return ""
+		}
+		return parse[struct{ ID string }](body).ID
+	})
+}
+
+func (p provider) checking(keep func(ctx context.Context, id string, body []byte), decode func([]byte) (id string)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body := must(io.ReadAll(http.MaxBytesReader(w, r.Body, 4<<20)))
 		check(p.peerCheck(r.Header, body))
-		id := r.Header.Get("Webhook-Id")
-		switch p.name {
-		case "Lumeo":
-			id = parse[envelope[lumeo.Payout]](body).ID
-		case "Luma":
-			parse[envelope[luma.Guest]](body)
-		default:
-			id = parse[lumeus.TokenTransfer](body).ID
-		}
-		keep(r.Context(), id, body)
+		keep(r.Context(), cmp.Or(r.Header.Get("Webhook-Id"), decode(body)), body)
 		w.WriteHeader(http.StatusNoContent)
 	})
 }
@@ -85,12 +99,29 @@ func parse[T any](body []byte) (v T) {
 // A database is a store, with the tables that the handlers and the hand-written code use.
 type database struct {
 	*servers.Connection
-	kind string
+	kind  string
+	stops *[]func()
 }
 
 func openSQL(kind string) (database, func()) {
 	c, stop := open(kind)
-	return withTables(kind, c), stop
+	db := withTables(kind, c)
+	db.stops = &[]func(){stop}
+	return db, func() {
+		for _, stop := range *db.stops {
+			stop()
+		}
+	}
+}
+
+// beside returns a database for another River client. Only SQLite needs a second one.
+func (db database) beside() database {
+	if db.kind != "sqlite" {
+		return db
+	}
+	other, stop := openSQL(db.kind)
+	*db.stops = append(*db.stops, stop)
+	return other
 }
 
 func withTables(kind string, c *servers.Connection) database {
@@ -102,7 +133,7 @@ func withTables(kind string, c *servers.Connection) database {
 		CREATE TABLE handled (id text PRIMARY KEY);
 		CREATE TABLE seen (key text PRIMARY KEY, owner text, expires_at bigint);
 		CREATE INDEX seen_expiry ON seen (expires_at)`))
-	return database{c, kind}
+	return database{Connection: c, kind: kind}
 }
 
 const effect = `INSERT INTO ledger (id) VALUES ($1)`

@@ -25,6 +25,7 @@ var parts = []struct {
 	{"intx", (*bench).inTx},
 	{"claims", (*bench).claims},
 	{"trips", (*bench).trips},
+	{"inbox", (*bench).inbox},
 	{"redis", (*bench).redis},
 	{"growth", (*bench).growth},
 	{"memory", (*bench).memory},

@@ -13,6 +13,7 @@ import (
 	_ "modernc.org/sqlite" // the "sqlite" driver
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/store/redisstore"
 	"github.com/hookonce/hookonce/store/sqlstore"
 )
@@ -112,4 +113,20 @@ func (c *Connection) ExecInTx(ctx context.Context, statement string, args ...any
 		_, err = c.SQL.Tx(ctx).ExecContext(ctx, statement, args...)
 	}
 	return err
+}
+
+// Inbox returns an inbox on the connection's store.
+func (c *Connection) Inbox(config inbox.Config) (*inbox.Inbox, error) {
+	if c.Pgx != nil {
+		return inbox.New(c.Pgx, config)
+	}
+	return inbox.New(c.SQL, config)
+}
+
+// Jobs names the inbox's River table in a database of a kind.
+func Jobs(kind string) string {
+	if kind == "sqlite" {
+		return "river_job"
+	}
+	return "hookonce_inbox.river_job"
 }

@@ -3,8 +3,9 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"context"
+	"database/sql"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -17,16 +18,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/event/luma"
 	"github.com/hookonce/hookonce/event/lumeus"
 	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/inbox"
 )
 
 var schemes = map[string]hookonce.Scheme{"lumeo": hookonce.Lumeo{}, "luma": hookonce.Luma{}, "lumeus": hookonce.Lumeus{Network: "testnet"}}
 
-// service is the inbox on a real SQLite file, with time under the test's control.
+// service is the inbox on a real SQLite file.
 type service struct {
-	*inbox
+	in  *inbox.Inbox
+	db  *sql.DB
 	t   *testing.T
 	mux *http.ServeMux
 }
@@ -37,22 +39,22 @@ func settings(asset string) func(name string) string {
 }
 
 func TestAnAssetWithoutItsIssuerIsRefused(t *testing.T) {
-	_, err := routes(nil, settings("USDC"))
+	_, err := routes(nil, nil, settings("USDC"))
 	require.EqualError(t, err, `DEPOSIT_ASSET must be native, CODE:ISSUER or a contract address, not "USDC"`)
 }
 
-func start(t *testing.T, register func(*inbox)) service {
-	in, err := openInbox(t.Context(), filepath.Join(t.TempDir(), "my inbox?.db"))
+func start(t *testing.T, account, asset string) service {
+	db, store, err := openDatabase(t.Context(), filepath.Join(t.TempDir(), "my inbox?.db"))
 	require.NoError(t, err)
-	register(in)
-	mux, err := routes(in, settings("native"))
+	in, err := inbox.New(store, inbox.Config{Handler: store.InTx(shop{store, account, asset}.router()), MaxAttempts: 1, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
-	require.NoError(t, in.jobs.Start(context.Background()))
-	t.Cleanup(func() {
-		assert.NoError(t, in.jobs.Stop(context.Background()))
-		assert.NoError(t, in.db.Close())
-	})
-	return service{in, t, mux}
+	require.NoError(t, in.Migrate(t.Context()))
+	mux, err := routes(store, in, settings("native"))
+	require.NoError(t, err)
+	stopped := make(chan error)
+	go func() { stopped <- in.Run(t.Context()) }()
+	t.Cleanup(func() { assert.NoError(t, errors.Join(<-stopped, db.Close())) })
+	return service{in, db, t, mux}
 }
 
 // send delivers a sample twice, as a new event, with each old text replaced by the new one after it.
@@ -65,12 +67,11 @@ func (s service) send(provider, topic string, edits ...string) {
 	}
 	event := hooktest.NewEvent(schemes[provider], hooktest.Secret, body).Twin()
 	for range 2 {
-		w, sent := httptest.NewRecorder(), time.Now()
+		w := httptest.NewRecorder()
 		s.mux.ServeHTTP(w, event.Request("/webhooks/"+provider))
 		require.Equal(s.t, http.StatusNoContent, w.Code)
-		require.Zero(s.t, time.Since(sent), "the answer waited for something")
 	}
-	time.Sleep(2 * time.Second)
+	time.Sleep(time.Second) // by synctest's clock
 }
 
 func (s service) rows(query string) string {
@@ -80,16 +81,12 @@ func (s service) rows(query string) string {
 	return text
 }
 
-func (s service) jobStates() string {
-	return s.rows(`state || ' ' || count(*) AS r FROM river_job GROUP BY state`)
-}
-
 func TestHandlers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		deposit, err := lumeus.Transfer.Decode(hooktest.NewDelivery(schemes["lumeus"], hooktest.Sample(schemes["lumeus"], lumeus.Transfer)))
 		require.NoError(t, err)
 		account, asset := deposit.Data.To, deposit.Data.Asset
-		s := start(t, func(in *inbox) { shop{in, account, asset}.register() })
+		s := start(t, account, asset)
 
 		for _, step := range [][2]string{
 			{"payout.manual_review", "payout.manual_review"}, {"payout.confirmed", "payout.manual_review"},
@@ -112,53 +109,17 @@ func TestHandlers(t *testing.T) {
 		s.send("lumeus", "transfer", `"asset":"`+asset+`",`, "")
 		s.send("lumeus", "transfer", account, "GOTHER")
 		s.send("lumeus", "transfer", "token_transfer", "contract_event")
-		assert.Equal(t, "customer-1042 1255000000", s.rows(`customer || ' ' || amount_raw AS r FROM deposits`))
+		s.send("lumeus", "transfer", `"memo":"customer-1042"`, `"to_muxed_id":"77"`)
+		assert.Equal(t, "77 1255000000; customer-1042 1255000000", s.rows(`customer || ' ' || amount_raw AS r FROM deposits`))
 
 		s.send("lumeus", "balance.changed", "6100480", "10", "16055000000", "1")
 		s.send("lumeus", "balance.changed", "6100480", "30", "16055000000", "3")
 		s.send("lumeus", "balance.changed", "6100480", "20", "16055000000", "2")
 		assert.Equal(t, "3", s.rows(`balance_raw AS r FROM balances`))
-		assert.Equal(t, "completed 17", s.jobStates())
 
 		s.send("lumeo", "payout.failed", "payout.failed", "payout.reversed")
-		assert.Contains(t, s.rows(`json(errors) AS r FROM river_job WHERE state <> 'completed'`), "no_handler")
+		stats, err := s.in.Stats(t.Context())
+		require.NoError(t, err)
+		assert.Subset(t, stats.Counts, map[inbox.State]int{inbox.Handled: 16, inbox.Unhandled: 2, inbox.Failed: 1})
 	})
-}
-
-func TestSlowAndFailingWorkersHoldUpNoAnswer(t *testing.T) {
-	for name, obstacle := range map[string]func(since time.Duration) error{
-		"30 s an event": func(time.Duration) error {
-			time.Sleep(30 * time.Second)
-			return nil
-		},
-		"failing for ten minutes": func(since time.Duration) error {
-			if since < 10*time.Minute {
-				return errors.New("the CRM is down")
-			}
-			return nil
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				began := time.Now()
-				s := start(t, func(in *inbox) {
-					hookonce.On(in.events, luma.GuestRegistered, func(ctx context.Context, e hookonce.Event[luma.Guest]) error {
-						if err := obstacle(time.Since(began)); err != nil {
-							return err
-						}
-						return shop{inbox: in}.welcome(ctx, e)
-					})
-				})
-				for i := range 12 {
-					s.send("luma", "guest.registered", "gst-", strings.Repeat("x", i))
-				}
-				assert.Equal(t, "0", s.rows(`count(*) AS r FROM welcomes`))
-				for s.jobStates() != "completed 12" && time.Since(began) < time.Hour {
-					time.Sleep(time.Minute)
-				}
-				assert.Equal(t, "completed 12", s.jobStates())
-				assert.Equal(t, "12", s.rows(`count(*) AS r FROM welcomes`))
-			})
-		})
-	}
 }
