@@ -95,7 +95,7 @@ func TestTheLifeOfAnEntry(t *testing.T) {
 		assert.WithinDuration(t, time.Now(), entry.ReceivedAt, time.Minute)
 		assert.WithinDuration(t, time.Now(), entry.NextAttemptAt, time.Minute)
 
-		failure.Store(new(error(errDown)))
+		failure.Store(new(errDown))
 		in.run()
 		in.await("1", inbox.Failed)
 		for _, step := range []struct {
