@@ -33,6 +33,7 @@ type Config struct {
 	Workers int
 	// Keep is how long [Handled] and [Unhandled] entries are kept. The default is
 	// 30 days, and it may be [hookonce.Forever]. [Failed] entries are always kept.
+	// An event is not run again within this time, or within 30 days if that is longer.
 	Keep time.Duration
 
 	// Schema is the PostgreSQL schema that holds the inbox's tables and nothing else of

@@ -33,12 +33,13 @@ type recorderPort = seam.Port[seam.Recorder[*hookonce.Delivery]]
 // them. It is safe for concurrent use.
 type Inbox struct {
 	recorderPort
-	config  Config // with the defaults filled in
-	store   hookonce.Store
-	db      *database
-	enqueue seam.Intake
-	worker  *hookonce.Worker
-	working chan struct{} // holds one value for each running handler
+	config   Config // with the defaults filled in
+	store    hookonce.Store
+	db       *database
+	enqueue  seam.Intake
+	worker   *hookonce.Worker
+	working  chan struct{} // holds one value for each running handler
+	lockHeld time.Duration // by SQLite's one worker, since it last paused
 }
 
 // New returns an inbox in the database of store, which comes from

@@ -40,6 +40,9 @@ func (in *Inbox) migrate(ctx context.Context) error {
 			if more, err = db.migrateRiver(ctx, tx); more || err != nil {
 				return err
 			}
+			if err := db.checkOnlyWebhooks(ctx, tx); err != nil {
+				return err
+			}
 			return db.addMissing(ctx, tx, in.config.Adopt)
 		}); err != nil {
 			return err
@@ -96,16 +99,30 @@ func (db *database) claimTables(ctx context.Context, tx seam.Tx, adopt bool) err
 	return err
 }
 
+var errShared = errors.New("another River client uses these tables, and each would clean away the other's jobs: " +
+	"give the inbox a SQLite file or a Config.Schema of its own, or set Config.Adopt if the tables hold only webhooks")
+
 func (db *database) checkVacant(ctx context.Context, tx seam.Tx, adopt bool) error {
-	taken, err := db.has(ctx, tx, "river_job")
-	if err == nil && taken && adopt {
-		err = tx.Scan(ctx, `SELECT EXISTS (SELECT 1 FROM `+db.table("river_job")+` WHERE kind <> '`+jobKind+`' OR `+db.field("id")+` IS NULL)`, nil, &taken)
+	switch exists, err := db.has(ctx, tx, "river_job"); {
+	case err != nil || !exists:
+		return err
+	case !adopt:
+		return errShared
 	}
-	if err != nil || !taken {
+	return db.checkNoJob(ctx, tx, `kind <> '`+jobKind+`' OR `+db.field("id")+` IS NULL`)
+}
+
+// checkOnlyWebhooks runs at every start, so its condition is one that an index can answer.
+func (db *database) checkOnlyWebhooks(ctx context.Context, tx seam.Tx) error {
+	return db.checkNoJob(ctx, tx, `kind < '`+jobKind+`' OR kind > '`+jobKind+`'`)
+}
+
+func (db *database) checkNoJob(ctx context.Context, tx seam.Tx, condition string) error {
+	var found bool
+	if err := tx.Scan(ctx, `SELECT EXISTS (SELECT 1 FROM `+db.table("river_job")+` WHERE `+condition+`)`, nil, &found); err != nil || !found {
 		return err
 	}
-	return errors.New("another River client uses these tables, and each would clean away the other's jobs: " +
-		"give the inbox a SQLite file or a Config.Schema of its own, or set Config.Adopt if the tables hold only webhooks")
+	return errShared
 }
 
 // addMissing runs after each of River's upgrades, which may build its table anew. It looks
@@ -116,9 +133,11 @@ func (db *database) addMissing(ctx context.Context, tx seam.Tx, adopt bool) erro
 		"hookonce_inbox_event": `CREATE INDEX %s ON ` + jobs + ` (` + db.field("id") + `, id)`,
 		"hookonce_inbox_state": `CREATE INDEX %s ON ` + jobs + ` (` + stateOfJob + `, id)`,
 	}
-	if db.sqlite && !adopt {
-		const refuse = ` BEGIN SELECT RAISE(ABORT, 'these River tables belong to a hookonce inbox: give your own River client another file'); END`
+	const refuse = ` BEGIN SELECT RAISE(ABORT, 'these River tables belong to a hookonce inbox: give your own River client another file'); END`
+	if db.sqlite {
 		objects["hookonce_inbox_only_jobs"] = `CREATE TRIGGER %s BEFORE INSERT ON river_job WHEN new.kind <> '` + jobKind + `'` + refuse
+	}
+	if db.sqlite && !adopt {
 		objects["hookonce_inbox_only_queue"] = `CREATE TRIGGER %s BEFORE INSERT ON river_queue WHEN new.name <> '` + queueName + `'` + refuse
 	}
 	for name, create := range objects {

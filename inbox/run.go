@@ -48,6 +48,9 @@ func (in *Inbox) riverConfig(running context.Context) *river.Config {
 		if running.Err() != nil {
 			return river.JobSnooze(0) // the handler has not started, so this is not an attempt
 		}
+		if in.db.sqlite && c.inTx() {
+			defer in.shareLock(time.Now())
+		}
 		return in.work(ctx, j)
 	}))
 
@@ -68,11 +71,20 @@ func (in *Inbox) riverConfig(running context.Context) *river.Config {
 	}
 	return &river.Config{
 		Workers: workers, Queues: queues, RetryPolicy: backoff(c.Backoff), Logger: warningsOf(c.Logger),
-		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: 250 * time.Millisecond,
+		FetchOnlyKnownKinds: c.Adopt, FetchCooldown: river.FetchCooldownMin, FetchPollInterval: 250 * time.Millisecond,
 		JobTimeout: longestRun, RescueStuckJobsAfter: longestRun, SoftStopTimeout: longestRun,
 		CompletedJobRetentionPeriod: keep,
 		// A failed entry is an acknowledged event.
 		CancelledJobRetentionPeriod: -1, DiscardedJobRetentionPeriod: -1,
+	}
+}
+
+// shareLock leaves SQLite's write lock free about once a second. River's own writes poll
+// for it up to 100 ms apart, and would never get it between handlers that run back to back.
+func (in *Inbox) shareLock(attemptBegan time.Time) {
+	if in.lockHeld += time.Since(attemptBegan); in.lockHeld >= 900*time.Millisecond {
+		in.lockHeld = 0
+		time.Sleep(110 * time.Millisecond)
 	}
 }
 

@@ -40,11 +40,11 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
-	in, err := inbox.New(store, inbox.Config{
-		Handler: store.InTx(shop{store, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.router()),
-		// This takes over jobs that were queued on River directly. A new program leaves both settings out.
-		Schema: cmp.Or(env("INBOX_SCHEMA"), "public"), Adopt: true,
-	})
+	config := inbox.Config{Handler: store.InTx(shop{store, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.router())}
+	if err := adoptRiverJobs(ctx, db, &config); err != nil {
+		return err
+	}
+	in, err := inbox.New(store, config)
 	if err != nil {
 		return err
 	}

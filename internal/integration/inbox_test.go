@@ -382,3 +382,27 @@ func TestTheInboxsFormatVersion1(t *testing.T) {
 		assert.Equal(t, 1, count(t, c, "effects"))
 	})
 }
+
+func TestAdoptedTablesThatAnotherClientLaterUses(t *testing.T) {
+	b := newBackend(t, "postgres")
+	c := b.migrated(t)
+	own := ownRiver(t, b, c)
+	in := newInbox(t, c, inbox.Config{Schema: "public", Adopt: true, Handler: new(counter)})
+	_, err := own.Insert(t.Context(), mail{}, nil)
+	require.NoError(t, err)
+	require.ErrorContains(t, in.Migrate(t.Context()), "another River client")
+	in.run()
+	receive(t, newReceiver(t, hookonce.Lumeo{}, c.Store), payout().WithID("1"), in.Inbox)
+	in.await("1", inbox.Handled)
+	assert.Equal(t, 1, count(t, c, "river_job WHERE kind = 'mail' AND attempt = 0"))
+}
+
+func TestStatesKeepUpWithABacklogOnSQLite(t *testing.T) {
+	c := newBackend(t, "sqlite").migrated(t)
+	in := newInbox(t, c, inbox.Config{Handler: effectInTx(c, func(context.Context) error { time.Sleep(200 * time.Millisecond); return nil })})
+	rc := newReceiver(t, hookonce.Lumeo{}, c.Store)
+	atOnce(100, func(i int) { receive(t, rc, numbered(lumeoProvider, i), in.Inbox) })
+	in.run()
+	require.Eventually(t, func() bool { return len(in.ids(inbox.Filter{State: inbox.Handled})) >= 4 }, time.Minute, 10*time.Millisecond)
+	assert.Less(t, count(t, c, "effects"), 16, "the workers ran out of entries before River could write")
+}

@@ -83,13 +83,16 @@ func (r *request) retryAll(ctx context.Context, in *inbox.Inbox) error {
 	r.filter.State = cmp.Or(r.filter.State, inbox.Failed)
 	queued := 0
 	for entry, err := range in.List(ctx, r.filter) {
+		if r.limited && r.limit > 0 && queued == r.limit {
+			break
+		}
 		if err == nil {
 			err = in.Retry(ctx, entry.Key)
 		}
 		switch {
 		case err == nil:
 			queued++
-		case entry.State != inbox.Handled && errors.Is(err, inbox.ErrWrongState) || errors.Is(err, inbox.ErrNotFound): // it has just changed
+		case errors.Is(err, inbox.ErrWrongState) || errors.Is(err, inbox.ErrNotFound): // it has just changed
 		default:
 			return fmt.Errorf("stopped after %d entries: %w", queued, err)
 		}

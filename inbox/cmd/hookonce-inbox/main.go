@@ -46,6 +46,7 @@ type request struct {
 	command, key string
 	filter       inbox.Filter
 	limit        int
+	limited      bool // -limit was given
 	schema       string
 	printer
 }
@@ -73,7 +74,7 @@ func parse(args []string, out io.Writer) (*request, error) {
 	flags.StringVar(&r.filter.Type, "type", "", "the event's type")
 	flags.Func("since", "a time such as 2027-01-02 or 2027-01-02T15:04:05Z, or an age such as 2h; UTC unless it says otherwise", timeFlag(&r.filter.Since))
 	flags.Func("until", "like -since", timeFlag(&r.filter.Until))
-	flags.IntVar(&r.limit, "limit", 50, "the most entries that list prints; 0 for all")
+	flags.IntVar(&r.limit, "limit", 50, "the most entries for list, and if given, for retry; 0 for all")
 	flags.StringVar(&r.schema, "schema", "", "the inbox's PostgreSQL schema, if not hookonce_inbox")
 	flags.BoolVar(&r.json, "json", false, "print one JSON object on each line")
 	flags.BoolVar(&r.body, "body", false, "also print the body, which can hold personal data; in JSON it is base64")
@@ -91,6 +92,16 @@ func parse(args []string, out io.Writer) (*request, error) {
 		if args = flags.Args(); len(args) > 0 {
 			words, args = append(words, strings.TrimSpace(args[0])), args[1:]
 		}
+	}
+	var fault error
+	flags.Visit(func(f *flag.Flag) {
+		r.limited = r.limited || f.Name == "limit"
+		if _, isText := f.Value.(flag.Getter); isText && strings.TrimSpace(f.Value.String()) == "" { // as from a variable that is not set
+			fault = fmt.Errorf("-%s is empty, and would match every entry", f.Name)
+		}
+	})
+	if fault != nil {
+		return nil, fault
 	}
 	if len(words) > 2 {
 		return nil, fmt.Errorf("unexpected argument %q: see -help", words[2])
@@ -111,7 +122,10 @@ func (r *request) check() error {
 	case "list":
 		ok, takes = !hasKey && (r.json || !r.body) && r.limit >= 0, "a filter and no key, a -limit of 0 or more, and -body only with -json"
 	case "retry":
-		ok, takes = hasKey != hasFilter, "either a key, or a filter such as -state failed"
+		if state := inbox.State(strings.ToLower(strings.TrimSpace(string(r.filter.State)))); state == inbox.Handled || state == inbox.Running {
+			return fmt.Errorf("an entry that is %s cannot be retried: see -help", state)
+		}
+		ok, takes = hasKey != hasFilter && r.limit >= 0, "either a key, or a filter such as -state failed"
 	case "show", "rerun", "delete":
 		ok, takes = hasKey && !hasFilter, "one key and no filter"
 	default:
