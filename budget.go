@@ -22,16 +22,17 @@ const (
 
 // deadline is the whole time budget of an attempt.
 func (p *deduper) deadline(a *attempt, s step) time.Time {
-	if s == claiming { // early enough to release the claim, and still answer 503 in time
+	switch s {
+	case claiming: // early enough to release the claim, and still answer 503 in time
 		return a.received.Add(p.answerWithin / 10 * 7)
+	case running:
+		if end := a.claimed.Add(p.timeout); a.limit.IsZero() || end.Before(a.limit) {
+			return end
+		}
+		return a.limit
 	}
 	now := time.Now()
-	switch left := p.answerWithin - now.Sub(a.started); {
-	case s == running && !a.limit.IsZero() && a.limit.Sub(now) < p.timeout:
-		return a.limit
-	case s == running:
-		return now.Add(p.timeout)
-	case left > 0:
+	if left := p.answerWithin - now.Sub(a.started); left > 0 {
 		return now.Add(min(max(left-p.answerWithin/5, left/3), claimMargin))
 	}
 	return now.Add(claimMargin) // the sender has gone, so no answer is held up

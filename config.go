@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"strings"
 	"time"
 )
@@ -19,8 +20,21 @@ type Config struct {
 	Name string
 	// Scheme is required. It holds the provider's rules.
 	Scheme Scheme
-	// Secrets is required, and is read as by [NewVerifier].
+	// Secrets is read as by [NewVerifier]. It is required, unless SecretsFor is set.
 	Secrets []string
+	// SecretsFor replaces Secrets where each of your customers, or tenants, has secrets
+	// of its own. It is called for every request, before the signature is checked, and
+	// nothing is cached. It cannot read the body, and under [Receiver.Receive] the
+	// request has only a context and headers.
+	//
+	// The tenant is part of every stored key. It has the limits of Name, and may be empty.
+	// Return the id as you have stored it, never as the request spells it: "7" and "07"
+	// would each run the same event. Two tenants must never share a secret, because a
+	// request for one could then be sent to the other.
+	//
+	// For an unknown tenant, return no secrets and no error. The answer is then that of a
+	// forgery. An error, or a secret that is not usable, is an [ErrSecretsUnavailable].
+	SecretsFor func(r *http.Request) (tenant string, secrets []string, err error)
 	// Store is required. [NewMemoryStore] needs no database, but it forgets.
 	Store Store
 
@@ -54,8 +68,6 @@ func (c Config) LogValue() slog.Value {
 // Format prints [Config.LogValue] under every verb.
 func (c Config) Format(f fmt.State, _ rune) { _, _ = fmt.Fprint(f, c.LogValue()) }
 
-const maxNameBytes = 200
-
 // prepare fills in the defaults, and checks the result against the provider's rules.
 func (c *Config) prepare(rules *Rules) error {
 	c.Name = strings.TrimSpace(c.Name)
@@ -69,8 +81,8 @@ func (c *Config) prepare(rules *Rules) error {
 	switch {
 	case c.Name == "":
 		return errors.New("hookonce: Name is required")
-	case len(c.Name) > maxNameBytes || !isPlainText(c.Name):
-		return fmt.Errorf("hookonce: Name must be UTF-8 of up to %d bytes, with no control character", maxNameBytes)
+	case !isName(c.Name):
+		return errors.New("hookonce: Name " + nameLimits)
 	case c.Store == nil:
 		return errors.New("hookonce: Store is required: use a durable store, or NewMemoryStore()")
 	case c.Timeout < 0 || c.MaxBodyBytes < 0 || c.Retention < 0:

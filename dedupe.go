@@ -3,11 +3,12 @@ package hookonce
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/seam"
@@ -79,7 +80,8 @@ func refusal(verdict seam.Verdict) (Outcome, error) {
 func (p *deduper) claim(ctx context.Context, a *attempt) (seam.Verdict, error) {
 	ctx, cancel := p.bound(ctx, a, claiming)
 	defer cancel()
-	a.owner = rand.Text()
+	// The time keeps apart copies of a process that were restored from one snapshot.
+	a.owner = strconv.FormatUint(rand.Uint64()^uint64(a.received.UnixNano()), 32)
 	if store, ok := seam.Find[*seam.Store](p.store); ok {
 		verdict, err := store.Claim(ctx, seam.Claim{Key: a.key, Owner: a.owner, TTL: p.claimTTL()}, a.signature)
 		return verdict, unavailable(err)
@@ -112,9 +114,9 @@ func (p *deduper) claimKey(ctx context.Context, key, owner string, ttl time.Dura
 }
 
 func (p *deduper) run(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
+	a.claimed, a.keep = time.Now(), p.retention
 	ctx, cancel := p.bound(ctx, a, running)
 	defer cancel()
-	a.claimed, a.keep = time.Now(), p.retention
 	defer a.ended.Store(true)
 
 	switch err := h.HandleDelivery(context.WithValue(ctx, seam.AttemptKey{}, a), a.delivery); {

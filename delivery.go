@@ -23,12 +23,22 @@ type Delivery struct {
 	Test bool `json:"test,omitzero"`
 	// Body is the request body, exactly as received.
 	Body []byte `json:"body"`
-	// BodyIsPayload says that the payload is the whole body, not its "data" member.
+	// BodyIsPayload says that the payload is the whole JSON. By default it is the member "data".
 	BodyIsPayload bool `json:"body_is_payload,omitzero"`
+	// PayloadPath, if set, is another member that holds the payload, such as "data.object".
+	PayloadPath string `json:"payload_path,omitzero"`
+	// PayloadField, if set, says that the body is a form, and names its field that holds the JSON.
+	PayloadField string `json:"payload_field,omitzero"`
+	// Reply, if not nil, makes the request a handshake. A receiver answers 200 with
+	// these bytes as plain text, and runs no handler. It is never queued.
+	Reply []byte `json:"-"`
 
-	// Provider is "lumeo", "luma", "lumeus" or the name of a scheme of your own.
+	// Provider is the scheme's [Rules.Provider], such as "lumeo", "luma" or "lumeus".
 	Provider string `json:"provider"`
-	// Network is "testnet" or "mainnet" for Lumeus, and empty for Lumeo and Luma.
+	// Tenant is what [Config.SecretsFor] returned, and is otherwise empty. It is part of
+	// the event's key, so set it yourself before you fill a gap for a tenant.
+	Tenant string `json:"tenant,omitzero"`
+	// Network is "testnet" or "mainnet" for Lumeus, and empty for the other providers.
 	Network string `json:"network,omitzero"`
 	// Receiver is the name of the receiver that first took the delivery in.
 	// It is empty for one that comes straight from a [Verifier].
@@ -41,10 +51,12 @@ type Delivery struct {
 	Lumeus *LumeusContext `json:"lumeus,omitzero"`
 }
 
-// FormatVersion numbers the JSON form of a [Delivery]. This release writes 1.
+// FormatVersion numbers the JSON form of a [Delivery]. It is 2 for a delivery with a
+// Tenant, a PayloadPath or a PayloadField, which a reader of version 1 would misread.
+// It is 1 for any other.
 type FormatVersion int
 
-const formatVersion FormatVersion = 1
+const formatVersion FormatVersion = 2
 
 // UnmarshalJSON refuses a delivery that a later release wrote in a newer format.
 func (v *FormatVersion) UnmarshalJSON(text []byte) error {
@@ -57,15 +69,19 @@ func (v *FormatVersion) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-func newDelivery(rules *Rules) *Delivery {
-	return &Delivery{Version: formatVersion, Provider: rules.Provider, Network: rules.Network}
-}
-
 const maxIDBytes = 512
 
-// normalize makes sure that every store and queue can hold ID and Type.
+// normalize sets the version, and makes sure that every store and queue can hold the delivery.
 func (d *Delivery) normalize() error {
+	d.Version, d.Tenant = 1, strings.TrimSpace(d.Tenant)
+	if d.Tenant != "" || d.PayloadPath != "" || d.PayloadField != "" {
+		d.Version = 2
+	}
 	switch {
+	case d.Reply != nil: // a handshake needs no id
+		d.Test = true
+	case !isName(d.Tenant):
+		return fmt.Errorf("%w: the tenant %s", ErrMalformedEvent, nameLimits)
 	case d.Type == "":
 		return fmt.Errorf("%w: the event has no type", ErrMalformedEvent)
 	case d.ID == "":
@@ -79,6 +95,10 @@ func (d *Delivery) normalize() error {
 	d.Type = strings.ReplaceAll(d.Type, "\x00", "\ufffd")
 	return nil
 }
+
+const nameLimits = "must be UTF-8 of up to 200 bytes, with no control character"
+
+func isName(text string) bool { return len(text) <= 200 && isPlainText(text) }
 
 // isPlainText refuses U+FFFD too: different broken ids all decode to it.
 func isPlainText(text string) bool {

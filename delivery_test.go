@@ -33,7 +33,7 @@ func TestADeliverySurvivesJSON(t *testing.T) {
 
 	type job struct {
 		hookonce.Delivery
-		Tenant string
+		Shard string
 	}
 	assert.Equal(t, job{*e.Delivery, "acme"}, throughJSON(t, job{*e.Delivery, "acme"}))
 }
@@ -58,5 +58,19 @@ func TestDeliveryFormatVersion1(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, string(stored), string(written))
 
-	require.ErrorContains(t, json.Unmarshal([]byte(`{"version":2}`), &d), "format version 2")
+	require.ErrorContains(t, json.Unmarshal([]byte(`{"version":3}`), &d), "format version 3")
+}
+
+func TestDeliveryFormatVersion2(t *testing.T) {
+	stored, err := os.ReadFile("testdata/delivery-v2.json")
+	require.NoError(t, err)
+	var d hookonce.Delivery
+	require.NoError(t, json.Unmarshal(stored, &d))
+	var payload struct{ N int }
+	require.NoError(t, d.Decode(&payload))
+	assert.Equal(t, 7, payload.N)
+	assert.Equal(t, "acme", d.Tenant)
+	written, err := json.Marshal(d)
+	require.NoError(t, err)
+	assert.JSONEq(t, string(stored), string(written))
 }

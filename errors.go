@@ -16,6 +16,8 @@ var (
 	ErrBodyAlreadyRead  = coded("body_already_read", http.StatusInternalServerError)
 	ErrBodyUnreadable   = coded("body_unreadable", http.StatusBadRequest)
 
+	ErrSecretsUnavailable = coded("secrets_unavailable", http.StatusServiceUnavailable)
+
 	ErrInvalidSignature        = coded("invalid_webhook_signature", http.StatusUnauthorized)
 	ErrMissingContext          = coded("missing_delivery_context", http.StatusBadRequest)
 	ErrInvalidContext          = coded("invalid_delivery_context", http.StatusBadRequest)
@@ -32,6 +34,10 @@ var (
 	ErrHandlerFailed = coded("handler_failed", http.StatusInternalServerError)
 	ErrNoHandler     = coded("no_handler", http.StatusInternalServerError)
 )
+
+// ErrIgnored is a [Scheme]'s error for an authentic event that must reach no handler, such as
+// a test-mode event at a live endpoint. A receiver answers 204, and logs a warning.
+var ErrIgnored = coded("ignored", http.StatusNoContent)
 
 // Errors that calls return and that are never an HTTP answer.
 var (

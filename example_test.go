@@ -2,11 +2,14 @@ package hookonce_test
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"time"
 
 	"github.com/hookonce/hookonce"
@@ -68,39 +71,53 @@ func ExampleReceiver_Wrap() {
 	// Output: 200 paid pay_3h9d6k1m8x
 }
 
-// A receiver for each Luma calendar, chosen by path, on one store.
-func Example_manyTenants() {
+// One receiver serves all of your customers, and looks up the secrets for each request.
+func ExampleConfig_secretsFor() {
+	type calendar struct {
+		id     int
+		secret string // no two calendars may share one
+	}
+	// This stands for a query such as: SELECT id, secret FROM calendars WHERE id = $1
+	find := func(_ context.Context, id string) (calendar, error) {
+		if n, _ := strconv.Atoi(id); n == 7 {
+			return calendar{7, "whsec_seven"}, nil
+		}
+		return calendar{}, sql.ErrNoRows
+	}
+
+	rc, err := hookonce.NewReceiver(hookonce.Config{
+		Name: "calendars", Scheme: hookonce.Luma{}, Store: hookonce.NewMemoryStore(),
+		SecretsFor: func(r *http.Request) (string, []string, error) {
+			c, err := find(r.Context(), r.PathValue("calendar"))
+			if errors.Is(err, sql.ErrNoRows) {
+				return "", nil, nil // this is answered like a forgery
+			}
+			// Return the id as it is stored. As the path spells them, "7" and "07" would each run the event.
+			return strconv.Itoa(c.id), []string{c.secret}, err
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
 	events := hookonce.NewRouter()
 	hookonce.On(events, luma.GuestRegistered, func(_ context.Context, e hookonce.Event[luma.Guest]) error {
-		fmt.Println(e.Receiver, "has a new guest")
+		fmt.Println("calendar", e.Tenant, "has a new guest")
 		return nil
 	})
-	store := hookonce.NewMemoryStore()
-	secrets := map[string]string{"gophers": "whsec_one", "rustaceans": "whsec_two"}
-	tenants := map[string]http.Handler{}
-	for calendar, secret := range secrets {
-		rc, err := hookonce.NewReceiver(hookonce.Config{Name: calendar, Scheme: hookonce.Luma{}, Secrets: []string{secret}, Store: store})
-		if err != nil {
-			log.Fatal(err)
-		}
-		tenants[calendar] = rc.Handle(events)
-	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("/webhooks/luma/{calendar}", func(w http.ResponseWriter, r *http.Request) {
-		if tenant, ok := tenants[r.PathValue("calendar")]; ok {
-			tenant.ServeHTTP(w, r)
-			return
-		}
-		http.NotFound(w, r)
-	})
+	mux.Handle("/webhooks/luma/{calendar}", rc.Handle(events))
 
 	body := hooktest.Sample(hookonce.Luma{}, luma.GuestRegistered)
-	for _, calendar := range []string{"gophers", "rustaceans", "gophers"} {
-		mux.ServeHTTP(httptest.NewRecorder(), hooktest.NewRequest("/webhooks/luma/"+calendar, hookonce.Luma{}, secrets[calendar], body))
+	for _, id := range []string{"7", "07", "8"} {
+		w := httptest.NewRecorder()
+		mux.ServeHTTP(w, hooktest.NewRequest("/webhooks/luma/"+id, hookonce.Luma{}, "whsec_seven", body))
+		fmt.Println(id, w.Code)
 	}
 	// Output:
-	// gophers has a new guest
-	// rustaceans has a new guest
+	// calendar 7 has a new guest
+	// 7 204
+	// 07 204
+	// 8 401
 }
 
 func ExampleVerifier_VerifyAt() {

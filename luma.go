@@ -4,19 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/header"
 	"github.com/hookonce/hookonce/internal/json"
-	"github.com/hookonce/hookonce/internal/mac"
 	"github.com/hookonce/hookonce/internal/secret"
 )
 
-const (
-	lumaIDHeader    = "Webhook-Id"
-	timestampedForm = "t=<Unix seconds>,v1=<64 hex digits>"
-)
+const lumaSignature, lumaIDHeader = "Webhook-Signature", "Webhook-Id"
 
 // Luma is the [Scheme] of Luma event ticketing.
 type Luma struct {
@@ -29,14 +24,15 @@ type Luma struct {
 // many webhooks subscribe to "All Actions".
 func (s Luma) Rules() (Rules, error) {
 	return Rules{
-		Provider:     "luma",
-		Tolerance:    cmp.Or(s.Tolerance, 15*time.Minute),
-		MaxBodyBytes: 4 << 20,
-		Retention:    thirtyDays,
-		AnswerWithin: 5 * time.Second,
-		RetryWaits:   []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute},
-		UnsignedID:   true,
-		AckUnhandled: true,
+		Provider:         "luma",
+		Tolerance:        cmp.Or(s.Tolerance, 15*time.Minute),
+		MaxBodyBytes:     4 << 20,
+		Retention:        thirtyDays,
+		AnswerWithin:     5 * time.Second,
+		RetryWaits:       []time.Duration{time.Minute, 2 * time.Minute, 4 * time.Minute},
+		SignatureHeaders: []string{lumaSignature},
+		UnsignedID:       true,
+		AckUnhandled:     true,
 	}, nil
 }
 
@@ -45,14 +41,14 @@ func (Luma) Key(text string) ([]byte, error) { return secret.Prefixed(text) }
 
 // Verify implements [Scheme].
 func (Luma) Verify(r Request) (*Delivery, error) {
-	timestamp, macs, ok := header.Parse(r.Header(header.LumaSignature), make([]mac.Sum, 0, 2))
-	if !ok {
-		return nil, r.badHeader(header.LumaSignature, timestampedForm)
-	}
-	if _, err := r.authenticate(timestamp+".", header.Time(timestamp), macs); err != nil {
+	timestamp, macs, err := header.Parse(lumaSignature, r.Header(lumaSignature))
+	if err != nil {
 		return nil, err
 	}
-	d := r.delivery
+	d, err := r.Authenticate(timestamp+".", header.Time(timestamp), macs...)
+	if err != nil {
+		return nil, err
+	}
 	if d.ID = r.Header(lumaIDHeader); d.ID == "" {
 		return nil, fmt.Errorf("%w: the %s header is missing", ErrMalformedEvent, lumaIDHeader)
 	}
@@ -71,8 +67,8 @@ func (s Luma) Sign(d *Delivery, secrets ...string) (http.Header, error) {
 		return nil, err
 	}
 	return http.Header{
-		header.LumaSignature: {header.Sign(d.SignedAt, d.Body, keys...)},
-		lumaIDHeader:         {d.ID},
-		"Webhook-Timestamp":  {strconv.FormatInt(d.SignedAt.Unix(), 10)},
+		lumaSignature:       {header.Sign(d.SignedAt, d.Body, keys...)},
+		lumaIDHeader:        {d.ID},
+		"Webhook-Timestamp": {header.Seconds(d.SignedAt)},
 	}, nil
 }

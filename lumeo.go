@@ -10,6 +10,8 @@ import (
 	"github.com/hookonce/hookonce/internal/secret"
 )
 
+const lumeoSignature = "X-Lumeo-Signature"
+
 // Lumeo is the [Scheme] of Lumeo payouts. Lumeo signs no time, so the record of
 // a handled event is the only defence against a replay, and is kept for ever.
 type Lumeo struct{}
@@ -18,10 +20,12 @@ type Lumeo struct{}
 // payout shows, and a handler deployed before the retries end still gets it.
 func (Lumeo) Rules() (Rules, error) {
 	return Rules{
-		Provider:     "lumeo",
-		MaxBodyBytes: 4 << 20,
-		Retention:    Forever,
-		AnswerWithin: 10 * time.Second,
+		Provider:         "lumeo",
+		MaxBodyBytes:     4 << 20,
+		IDMember:         "id",
+		SignatureHeaders: []string{lumeoSignature},
+		Retention:        Forever,
+		AnswerWithin:     10 * time.Second,
 		RetryWaits: []time.Duration{
 			30 * time.Second, 2 * time.Minute, 10 * time.Minute, 30 * time.Minute, 2 * time.Hour, 6 * time.Hour,
 		},
@@ -33,14 +37,15 @@ func (Lumeo) Key(text string) ([]byte, error) { return []byte(text), nil }
 
 // Verify implements [Scheme].
 func (Lumeo) Verify(r Request) (*Delivery, error) {
-	sum, ok := mac.ParseHex(r.Header(header.LumeoSignature))
+	value := r.Header(lumeoSignature)
+	sum, ok := mac.ParseHex(value)
 	if !ok {
-		return nil, r.badHeader(header.LumeoSignature, "<64 hex digits>")
+		return nil, header.Fault(lumeoSignature, value, "<64 hex digits>")
 	}
-	if _, err := r.authenticate("", time.Time{}, []mac.Sum{sum}); err != nil {
+	d, err := r.Authenticate("", time.Time{}, sum[:])
+	if err != nil {
 		return nil, err
 	}
-	d := r.delivery
 	var id, eventType json.Value
 	if err := json.Peek(d.Body, json.Want("id", &id), json.Want("type", &eventType)); err != nil {
 		return nil, malformed(err)
@@ -55,5 +60,5 @@ func (s Lumeo) Sign(d *Delivery, secrets ...string) (http.Header, error) {
 	if err != nil {
 		return nil, err
 	}
-	return http.Header{header.LumeoSignature: {keys[len(keys)-1].Sum("", d.Body).Hex()}}, nil
+	return http.Header{lumeoSignature: {keys[len(keys)-1].Sum("", d.Body).Hex()}}, nil
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/hookonce/hookonce/internal/header"
 	"github.com/hookonce/hookonce/internal/json"
 	"github.com/hookonce/hookonce/internal/lumeus"
-	"github.com/hookonce/hookonce/internal/mac"
 	"github.com/hookonce/hookonce/internal/secret"
 )
 
@@ -24,7 +23,7 @@ const (
 type lumeusHeaders struct{ body, context string }
 
 var (
-	lumeusCurrent = lumeusHeaders{header.LumeusSignature, "X-Webhook-Context-Signature"}
+	lumeusCurrent = lumeusHeaders{"X-Webhook-Signature", "X-Webhook-Context-Signature"}
 	lumeusNext    = lumeusHeaders{"X-Webhook-Next-Signature", "X-Webhook-Next-Context-Signature"}
 )
 
@@ -66,7 +65,9 @@ func (s Lumeus) Rules() (Rules, error) {
 		RetryWaits: []time.Duration{
 			2 * time.Second, 4 * time.Second, 8 * time.Second, 16 * time.Second, 32 * time.Second, 64 * time.Second, 128 * time.Second,
 		},
-		AckUnhandled: true,
+		AckUnhandled:     true,
+		IDMember:         "id",
+		SignatureHeaders: []string{lumeusCurrent.body},
 	}
 	switch rules.Network {
 	case "mainnet":
@@ -83,17 +84,17 @@ func (Lumeus) Key(text string) ([]byte, error) { return secret.Prefixed(text) }
 
 // Verify implements [Scheme]. During a rotation either pair of signatures will do.
 func (s Lumeus) Verify(r Request) (*Delivery, error) {
-	signed, err := lumeusCurrent.authenticate(&r)
+	d, signed, err := lumeusCurrent.authenticate(r)
 	if err != nil && r.Header(lumeusNext.body) != "" {
-		// Of two failures, the one that got past "no secret matches" says more.
-		if next, nextErr := lumeusNext.authenticate(&r); !errors.Is(nextErr, errNoMatch) {
-			signed, err = next, nextErr
+		// Of two failures, the one that found a matching secret says more.
+		next, nextSigned, nextErr := lumeusNext.authenticate(r)
+		if _, stale := errors.AsType[*ClockError](nextErr); stale || !errors.Is(nextErr, ErrInvalidSignature) {
+			d, signed, err = next, nextSigned, nextErr
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	d := r.delivery
 	context, err := lumeus.Parse(signed)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidContext, err)
@@ -117,30 +118,30 @@ func (s Lumeus) Verify(r Request) (*Delivery, error) {
 
 // authenticate checks the body and the context under one key and one time, and
 // returns the decoded context.
-func (names lumeusHeaders) authenticate(r *Request) ([]byte, error) {
-	timestamp, sum, ok := header.ParseStrict(r.Header(names.body))
-	if !ok {
-		return nil, r.badHeader(names.body, timestampedForm)
+func (names lumeusHeaders) authenticate(r Request) (*Delivery, []byte, error) {
+	timestamp, sum, err := header.ParseStrict(names.body, r.Header(names.body))
+	if err != nil {
+		return nil, nil, err
 	}
 	prefix := timestamp + "."
-	key, err := r.authenticate(prefix, header.Time(timestamp), []mac.Sum{sum})
+	d, err := r.Authenticate(prefix, header.Time(timestamp), sum[:])
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	encoded, signature := r.Header(lumeusContextHeader), r.Header(names.context)
 	if encoded == "" || signature == "" {
-		return nil, fmt.Errorf("%w: %s or %s is missing: a proxy may be stripping X-Webhook-* headers",
+		return nil, nil, fmt.Errorf("%w: %s or %s is missing: a proxy may be stripping X-Webhook-* headers",
 			ErrMissingContext, lumeusContextHeader, names.context)
 	}
 	context, err := lumeus.Decode(encoded)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidContext, err)
+		return nil, nil, fmt.Errorf("%w: %w", ErrInvalidContext, err)
 	}
-	contextTimestamp, sum, ok := header.ParseStrict(signature)
-	if !ok || contextTimestamp != timestamp || !key.Sum(prefix, context).In([]mac.Sum{sum}) {
-		return nil, fmt.Errorf("%w: the context is not signed with the body's secret and time", ErrInvalidContextSignature)
+	contextTimestamp, sum, err := header.ParseStrict(names.context, signature)
+	if err != nil || contextTimestamp != timestamp || !r.AlsoSigned(prefix, context, sum[:]) {
+		return nil, nil, fmt.Errorf("%w: the context is not signed with the body's secret and time", ErrInvalidContextSignature)
 	}
-	return context, nil
+	return d, context, nil
 }
 
 // UnverifiedDelivery turns a record from Lumeus's Activity API into a delivery
@@ -154,8 +155,7 @@ func (s Lumeus) UnverifiedDelivery(record []byte) (*Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := newDelivery(&rules)
-	d.Body = bytes.Clone(record)
+	d := &Delivery{Provider: rules.Provider, Network: rules.Network, Body: bytes.Clone(record)}
 	event, err := lumeus.ReadEvent(d.Body)
 	// No signature shows that the record is whole, so its syntax must.
 	if err := cmp.Or(err, json.Unmarshal(record, new(struct{}))); err != nil {

@@ -37,7 +37,7 @@ func (s Lumeus) Sign(d *Delivery, secrets ...string) (http.Header, error) {
 		lumeusContextHeader:         {base64.RawURLEncoding.EncodeToString(context)},
 		"X-Webhook-Id":              {strconv.FormatInt(c.DeliveryID, 10)},
 		"X-Webhook-Event-Id":        {string(event.ID)},
-		"X-Webhook-Timestamp":       {strconv.FormatInt(d.SignedAt.Unix(), 10)},
+		"X-Webhook-Timestamp":       {header.Seconds(d.SignedAt)},
 		"X-Webhook-Lane":            {c.Lane},
 		"X-Webhook-Subscription-Id": {c.SubscriptionID},
 	}

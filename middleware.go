@@ -37,7 +37,7 @@ func (rc *Receiver) serve(w http.ResponseWriter, r *http.Request, h Handler, ans
 		if err != nil {
 			return OutcomeRejected, err
 		}
-		return rc.receive(r.Context(), a, r.Header, content, h)
+		return rc.receive(a, r, content, h)
 	})
 	res.Status = answer(w, res)
 	rc.report(r.Context(), &res, a.started)
@@ -64,11 +64,14 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, erro
 
 // answer writes our own answer. That of a failure holds its code and nothing else.
 func (rc *Receiver) answer(w http.ResponseWriter, res Result) int {
-	status := rc.status(&res)
+	status, text := rc.status(&res), Code(res.Err)
 	switch {
 	case status == http.StatusNoContent:
 		w.WriteHeader(status)
 		return status
+	case status == http.StatusOK:
+		text = string(res.Delivery.Reply)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
 	case status == http.StatusMethodNotAllowed:
 		w.Header().Set("Allow", http.MethodPost)
 	case res.Outcome == OutcomeInProgress:
@@ -76,6 +79,6 @@ func (rc *Receiver) answer(w http.ResponseWriter, res Result) int {
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.WriteHeader(status)
-	_, _ = io.WriteString(w, Code(res.Err)) // a sender that has gone will retry
+	_, _ = io.WriteString(w, text) // a sender that has gone will retry
 	return status
 }

@@ -1,8 +1,10 @@
 package hookonce
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net/url"
 	"reflect"
 
 	"github.com/hookonce/hookonce/internal/json"
@@ -24,50 +26,46 @@ type checkedPayload interface {
 	CheckPayload(eventType string) error
 }
 
-var errNoData = errors.New(`the body has no "data"`)
-
-// Decode fills v, as encoding/json would, from the payload: the body's "data",
-// or for Lumeus the whole body. Its error is an [ErrDecodeFailed].
+// Decode fills v from the payload, as encoding/json would. The scheme says where
+// the payload is. The error is an [ErrDecodeFailed].
 func (d *Delivery) Decode(v any) error {
-	if err := d.unmarshal(v); err != nil {
+	if err := d.unmarshal(v, nil); err != nil {
 		return decodeError(d, err)
 	}
 	return d.check(v)
 }
 
-func (d *Delivery) unmarshal(v any) error {
-	if d.BodyIsPayload {
-		return json.Unmarshal(d.Body, v)
+// unmarshal uses our own decoder, unless it is given another.
+func (d *Delivery) unmarshal(v any, other func([]byte, any) error) error {
+	text, path := d.Body, cmp.Or(d.PayloadPath, "data")
+	if d.PayloadField != "" {
+		form, err := url.ParseQuery(string(d.Body))
+		if err != nil {
+			return errors.New("the body is not a well-formed form") // the cause would quote it
+		}
+		text = []byte(form.Get(d.PayloadField))
 	}
-	found, err := json.UnmarshalMember(d.Body, "data", v)
+	var found bool
+	var err error
+	switch whole := d.BodyIsPayload && d.PayloadPath == ""; {
+	case whole && other == nil:
+		return json.Unmarshal(text, v)
+	case whole:
+		return json.Describe(other(text, v), v)
+	case other == nil:
+		found, err = json.UnmarshalMember(text, path, v)
+	default:
+		found, err = json.UnmarshalMemberWith(other, text, path, v)
+	}
 	if err == nil && !found {
-		return errNoData
+		return fmt.Errorf("the body has no %q", path)
 	}
 	return err
 }
 
-// decodeAs is Decode with a choice of decoder, where nil means ours.
-func decodeAs[T any](d *Delivery, unmarshal func([]byte, any) error) (Event[T], error) {
-	var data *T
-	var err error
-	switch {
-	case unmarshal == nil:
-		data = new(T)
-		err = d.unmarshal(data)
-	case d.BodyIsPayload:
-		data = new(T)
-		err = json.Describe(unmarshal(d.Body, data), data)
-	default:
-		// Cutting "data" out first would cost a pass of our decoder.
-		var envelope struct {
-			Data *T `json:"data"`
-		}
-		if err = json.Describe(unmarshal(d.Body, &envelope), &envelope); err == nil && envelope.Data == nil {
-			err = errNoData
-		}
-		data = envelope.Data
-	}
-	if err != nil {
+func decodeAs[T any](d *Delivery, other func([]byte, any) error) (Event[T], error) {
+	data := new(T)
+	if err := d.unmarshal(data, other); err != nil {
 		return Event[T]{}, decodeError(d, err)
 	}
 	if err := d.check(data); err != nil {

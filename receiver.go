@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/key"
@@ -17,60 +18,90 @@ type Receiver struct {
 	reporter
 	deduper      deduper
 	verifier     *Verifier
+	secretsFor   func(*http.Request) (string, []string, error) // nil if the verifier has the secrets
 	rules        *Rules
-	source       string // the start of its keys
+	source       string // the start of its keys, where there is no tenant
 	maxBodyBytes int64
 	handleTests  bool
 }
 
 // NewReceiver returns a receiver, or an error that names what is wrong with c.
 func NewReceiver(c Config) (*Receiver, error) {
-	verifier, err := NewVerifier(c.Scheme, c.Secrets...)
+	checked, err := rulesOf(c.Scheme)
 	if err != nil {
 		return nil, err
 	}
+	verifier := &Verifier{scheme: c.Scheme, rules: checked}
 	rules := &verifier.rules
+	if c.SecretsFor == nil {
+		err = verifier.SetSecrets(c.Secrets...)
+	} else if len(c.Secrets) > 0 {
+		err = errSecretsFor
+	}
+	if err != nil {
+		return nil, err
+	}
 	if err := c.prepare(rules); err != nil {
 		return nil, err
 	}
 	return &Receiver{
 		reporter: reporter{c.Name, rules.Provider, rules.AckUnhandled, c.Logger, c.OnResult},
 		deduper:  deduper{c.Store, c.Logger, c.Timeout, c.Retention, rules.AnswerWithin},
-		verifier: verifier, rules: rules, source: key.Source(c.Name, rules.Provider, rules.Network),
+		verifier: verifier, secretsFor: c.SecretsFor, rules: rules, source: key.Source(c.Name, "", rules.Provider, rules.Network),
 		maxBodyBytes: c.MaxBodyBytes, handleTests: c.HandleTests,
 	}, nil
 }
 
 // SetSecrets replaces the secrets while requests run. See [Verifier.SetSecrets].
-func (rc *Receiver) SetSecrets(secrets ...string) error { return rc.verifier.SetSecrets(secrets...) }
+func (rc *Receiver) SetSecrets(secrets ...string) error {
+	if rc.secretsFor != nil {
+		return errSecretsFor
+	}
+	return rc.verifier.SetSecrets(secrets...)
+}
 
 // Rotate adds a secret while requests run. See [Verifier.Rotate].
 func (rc *Receiver) Rotate(secret string, grace time.Duration) error {
+	if rc.secretsFor != nil {
+		return errSecretsFor
+	}
 	return rc.verifier.Rotate(secret, grace)
 }
 
 // Receive is [Receiver.Handle] for a platform that gives you headers and a body
 // in place of an HTTP request. It has the same secrets, limits, log and OnResult.
-// Answer with [Result.Status].
+// Answer with [Result.Status]. Where that is 200, the answer's body is the [Delivery.Reply].
 func (rc *Receiver) Receive(ctx context.Context, h http.Header, body []byte, handler Handler) Result {
 	a := &attempt{started: time.Now()}
-	res := rc.protect(a, func() (Outcome, error) { return rc.receive(ctx, a, h, body, handler) })
+	r := (&http.Request{Method: http.MethodPost, URL: new(url.URL), Header: h}).WithContext(ctx)
+	res := rc.protect(a, func() (Outcome, error) { return rc.receive(a, r, body, handler) })
 	res.Status = rc.status(&res)
 	rc.report(ctx, &res, a.started)
 	return res
 }
 
-func (rc *Receiver) receive(ctx context.Context, a *attempt, h http.Header, body []byte, handler Handler) (_ Outcome, err error) {
+func (rc *Receiver) receive(a *attempt, r *http.Request, body []byte, handler Handler) (_ Outcome, err error) {
 	if int64(len(body)) > rc.maxBodyBytes {
 		return OutcomeRejected, tooLarge(rc.maxBodyBytes)
 	}
 	a.received = time.Now() // after the read, or a slow sender could stretch the tolerance
-	if a.delivery, err = rc.verifier.VerifyAt(a.received, h, body); err != nil {
+	if rc.secretsFor != nil {
+		a.delivery, err = rc.verifyForTenant(a, r, body)
+	} else {
+		a.delivery, err = rc.verifier.verify(a.received, r.Header, body, *rc.verifier.keys.Load(), "")
+	}
+	switch {
+	case err == nil:
+	case a.delivery != nil: // the scheme has ignored it
+		return OutcomeTest, err
+	case Code(err) == Code(ErrSecretsUnavailable):
+		return OutcomeStoreUnavailable, err
+	default:
 		return OutcomeRejected, err
 	}
 	// The handler must finish after the sender hangs up, or a slow one would be cancelled on every attempt.
-	a.limit, _ = ctx.Deadline()
-	return rc.takeIn(context.WithoutCancel(ctx), a, handler)
+	a.limit, _ = r.Context().Deadline()
+	return rc.takeIn(context.WithoutCancel(r.Context()), a, handler)
 }
 
 func tooLarge(limit int64) error {
@@ -85,13 +116,17 @@ func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome,
 	d := a.delivery
 	d.Receiver, a.needsHandler = cmp.Or(d.Receiver, rc.name), !rc.ackUnhandled
 	switch {
-	case d.Test && !rc.handleTests:
+	case d.Test && (!rc.handleTests || d.Reply != nil):
 		return OutcomeTest, nil
 	case !d.Test:
-		a.key = key.Event(rc.source, d.ID)
-		if rc.rules.UnsignedID && !d.SignedAt.IsZero() && d.Receiver == rc.name { // another receiver has checked its own
+		source := rc.source
+		if d.Tenant != "" {
+			source = key.Source(rc.name, d.Tenant, d.Provider, d.Network)
+		}
+		a.key = key.Event(source, d.ID)
+		if rc.rules.UnsignedID && !rc.rules.Replayable && !d.SignedAt.IsZero() && d.Receiver == rc.name { // another receiver has checked its own
 			a.signature = seam.Claim{
-				Key: key.Signature(rc.source, d.SignedAt, d.Body), Owner: d.ID,
+				Key: key.Signature(source, d.SignedAt, d.Body), Owner: d.ID,
 				TTL: max(d.SignedAt.Add(rc.rules.Tolerance).Add(clockMargin).Sub(a.received), clockMargin),
 			}
 		}

@@ -41,6 +41,9 @@ func TestBadConfig(t *testing.T) {
 		`"testnet" or "mainnet", not ""`: func(c *hookonce.Config) { c.Scheme = hookonce.Lumeus{} },
 		"negative Tolerance":             func(c *hookonce.Config) { c.Scheme = hookonce.Luma{Tolerance: -1} },
 		"names no Provider":              func(c *hookonce.Config) { c.Scheme = ruled{} },
+		"in place of Replayable": func(c *hookonce.Config) {
+			c.Scheme = ruled{rules: hookonce.Rules{Provider: "p", Replayable: true, Tolerance: time.Second}}
+		},
 		"signs neither id nor time": func(c *hookonce.Config) {
 			c.Scheme = ruled{rules: hookonce.Rules{Provider: "p", UnsignedID: true}}
 		},

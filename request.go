@@ -9,15 +9,21 @@ import (
 	"github.com/hookonce/hookonce/internal/mac"
 )
 
-// A Request is what a [Scheme] is given to verify. Its body is out of reach
-// until Authenticate succeeds, so no scheme can parse or admit a forgery.
+// A Request is what a [Scheme] is given to verify. The only way to a [Delivery] is
+// [Request.Authenticate] or [Request.AuthenticateFunc], so no scheme can skip the check.
 type Request struct {
 	header    http.Header
 	body      []byte
-	secrets   []heldKey
+	keys      []heldKey
 	now       time.Time
 	tolerance time.Duration
-	delivery  *Delivery // the only one that the verifier accepts back
+	proof     *proof
+}
+
+// A proof is the one delivery that the verifier accepts back, and the key that vouches for it.
+type proof struct {
+	delivery Delivery
+	key      *heldKey // nil until a key has matched
 }
 
 // Header returns a header's value, trimmed. The name matches in any letter case. A list
@@ -25,20 +31,38 @@ type Request struct {
 func (r Request) Header(name string) string { return header.Get(r.header, name) }
 
 // Authenticate checks that one of macs is the HMAC-SHA256 of prefix and the body
-// under a live secret, and then that signedAt is within [Rules.Tolerance]. It
-// computes one MAC for each secret, and compares in constant time. The prefix
-// must spell signedAt, which is zero for a provider that signs no time.
+// under one of the secrets, and then that signedAt is within [Rules.Tolerance].
+// The prefix must hold the time as it was signed. signedAt is zero for a provider
+// that signs no time.
+//
+//	d, err := r.Authenticate(timestamp+".", time.Unix(seconds, 0), signature)
+//
+// It computes one MAC for each secret, compares in constant time, and never uses a public key.
 func (r Request) Authenticate(prefix string, signedAt time.Time, macs ...[]byte) (*Delivery, error) {
-	var sums []mac.Sum
-	for _, m := range macs {
-		if len(m) == len(mac.Sum{}) {
-			sums = append(sums, mac.Sum(m))
-		}
+	if len(r.keys) == 0 {
+		mac.OneUse(nil).Sum(prefix, r.body) // so that an unknown tenant takes as long as a forgery
 	}
-	if _, err := r.authenticate(prefix, signedAt, sums); err != nil {
-		return nil, err
-	}
-	return r.delivery, nil
+	return r.authenticate(signedAt, func(k *heldKey) bool { return !k.public && k.Sum(prefix, r.body).In(macs...) })
+}
+
+// AuthenticateFunc is [Request.Authenticate] for any other algorithm. It calls check
+// with each key from [Scheme.Key], until one call reports that the signature matches.
+//
+//	d, err := r.AuthenticateFunc(signedAt, func(key []byte, public bool, body []byte) bool {
+//		return public && ed25519.Verify(key, append([]byte(timestamp), body...), signature)
+//	})
+//
+// public says that the secret has one of [Rules.PublicKeyPrefixes]. Never use such a key
+// for a MAC, since anyone could sign with it. check must not change or keep its arguments.
+func (r Request) AuthenticateFunc(signedAt time.Time, check func(key []byte, public bool, body []byte) bool) (*Delivery, error) {
+	return r.authenticate(signedAt, func(k *heldKey) bool { return check(k.Bytes(), k.public, r.body) })
+}
+
+// AlsoSigned reports whether signature is the HMAC-SHA256 of prefix and message under
+// the secret that has just authenticated the body. It is false before that, and for a public key.
+func (r Request) AlsoSigned(prefix string, message, signature []byte) bool {
+	k := r.proof.key
+	return k != nil && !k.public && k.Sum(prefix, message).In(signature)
 }
 
 var (
@@ -46,11 +70,10 @@ var (
 	errEmptyBody = fmt.Errorf("%w: no secret matches, and the body is empty: an earlier layer may have read it", ErrInvalidSignature)
 )
 
-// authenticate fills in r.delivery and returns the key that matched.
-func (r *Request) authenticate(prefix string, signedAt time.Time, macs []mac.Sum) (*mac.Key, error) {
-	for i := range r.secrets {
-		s := &r.secrets[i]
-		if !s.liveAt(r.now) || !s.key.Sum(prefix, r.body).In(macs) {
+func (r *Request) authenticate(signedAt time.Time, matches func(*heldKey) bool) (*Delivery, error) {
+	for i := range r.keys {
+		k := &r.keys[i]
+		if !k.liveAt(r.now) || !matches(k) {
 			continue
 		}
 		if r.tolerance > 0 {
@@ -59,23 +82,12 @@ func (r *Request) authenticate(prefix string, signedAt time.Time, macs []mac.Sum
 				return nil, &ClockError{SignedAt: signedAt, Age: age, Tolerance: r.tolerance}
 			}
 		}
-		r.delivery.Body, r.delivery.SignedAt, r.delivery.SecretIndex = r.body, signedAt.UTC(), s.index
-		return s.key, nil
+		d := &r.proof.delivery
+		r.proof.key, d.Body, d.SignedAt, d.SecretIndex = k, r.body, signedAt.UTC(), k.index
+		return d, nil
 	}
 	if len(r.body) == 0 {
 		return nil, errEmptyBody
 	}
 	return nil, errNoMatch
-}
-
-// badHeader explains a signature header that is missing or is not of the given form.
-func (r *Request) badHeader(name, form string) error {
-	if r.Header(name) != "" {
-		return fmt.Errorf("%w: the %s header is not of the form %s", ErrInvalidSignature, name, form)
-	}
-	if provider, other := header.AnySignature(r.header); provider != "" {
-		return fmt.Errorf("%w: the %s header is missing, but %s's %s is present: check the URL and the Scheme",
-			ErrInvalidSignature, name, provider, other)
-	}
-	return fmt.Errorf("%w: the %s header is missing", ErrInvalidSignature, name)
 }

@@ -29,7 +29,7 @@ func TestAForgeryCostsOneMACPerSecretAndHeader(t *testing.T) {
 		require.NoError(t, err)
 		sums := 0
 		for i := range secrets {
-			(*v.secrets.Load())[i].key = mac.KeyFrom(func() hash.Hash { return countingHash{sha256.New(), &sums} })
+			(*v.keys.Load())[i].Key = mac.KeyFrom(nil, func() hash.Hash { return countingHash{sha256.New(), &sums} })
 		}
 		d := &Delivery{ID: "1", Body: []byte(`{}`), SignedAt: time.Now()}
 		h, err := scheme.Sign(d, "whsec_forged", "whsec_forged_next")

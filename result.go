@@ -19,11 +19,11 @@ type Outcome string
 const (
 	OutcomeHandled          Outcome = "handled"           // the handler succeeded now
 	OutcomeDuplicate        Outcome = "duplicate"         // it had succeeded before
-	OutcomeTest             Outcome = "test"              // a test delivery
+	OutcomeTest             Outcome = "test"              // a test delivery, a handshake, or an event that the scheme ignores
 	OutcomeNoHandler        Outcome = "no_handler"        // nothing handles this type
 	OutcomeRejected         Outcome = "rejected"          // unreadable, forged, replayed or from another source
 	OutcomeInProgress       Outcome = "in_progress"       // another attempt holds the event
-	OutcomeStoreUnavailable Outcome = "store_unavailable" // the store could not make a claim or confirm a commit
+	OutcomeStoreUnavailable Outcome = "store_unavailable" // a claim, a commit or the look-up of secrets failed
 	OutcomeFailed           Outcome = "failed"            // decoding or the handler failed
 	OutcomePanicked         Outcome = "panicked"          // the error is a [*PanicError]
 )
@@ -89,6 +89,9 @@ func (r *reporter) acknowledges(o Outcome) bool {
 }
 
 func (r *reporter) status(res *Result) int {
+	if res.Outcome == OutcomeTest && res.Err == nil && res.Delivery.Reply != nil {
+		return http.StatusOK
+	}
 	if r.acknowledges(res.Outcome) {
 		return http.StatusNoContent
 	}
@@ -115,6 +118,9 @@ func (r *reporter) attrs(res *Result) []slog.Attr {
 	if res.Delivery != nil {
 		attrs = append(attrs, slog.String("id", d.ID), slog.String("type", fmt.Sprintf("%.200s", d.Type)))
 	}
+	if d.Tenant != "" {
+		attrs = append(attrs, slog.String("tenant", d.Tenant))
+	}
 	if res.Err != nil {
 		attrs = append(attrs, slog.String("code", Code(res.Err)), slog.String("error", fmt.Sprintf("%.2000s", res.Err.Error())))
 	}
@@ -131,6 +137,8 @@ func (r *reporter) level(res *Result) slog.Level {
 	case res.Outcome == OutcomeInProgress:
 		return slog.LevelInfo
 	case res.Outcome == OutcomeNoHandler && (r.ackUnhandled || r.provider == ""): // a worker's caller decides what follows
+		return slog.LevelWarn
+	case res.Outcome == OutcomeTest:
 		return slog.LevelWarn
 	case res.Outcome == OutcomeRejected &&
 		// These three can cost a real event; the other rejections anyone can cause.

@@ -56,8 +56,8 @@ func wildcardFor(eventType string) string {
 // A Router is a [Handler] that passes each event to the function for its topic.
 // Register everything first; from then on it is safe for concurrent use.
 type Router struct {
-	// Unmarshal replaces the JSON decoder. It is given the whole body, and where
-	// the payload is "data", a struct with that one field. nil: ours.
+	// Unmarshal replaces the JSON decoder. It is given the whole body and, where the
+	// payload is a member, a struct with that one field. The default is our own decoder.
 	Unmarshal func([]byte, any) error
 
 	routes   map[string]route

@@ -8,50 +8,66 @@ import (
 	"time"
 )
 
-// A Scheme holds one provider's rules. [Lumeo], [Luma] and [Lumeus] are built in;
-// any provider that signs a prefix and the body with HMAC-SHA256 can be added
-// from outside. Its methods must be safe for concurrent use.
+// A Scheme holds one provider's rules. [Lumeo], [Luma] and [Lumeus] are here, and
+// package schemes has five more. They use nothing that your own scheme cannot use:
+// see examples/customscheme. Its methods must be safe for concurrent use.
 type Scheme interface {
 	// Rules returns the provider's limits, or what is wrong with the scheme's settings.
 	Rules() (Rules, error)
 
-	// Key turns a trimmed, non-empty secret into the HMAC key.
+	// Key turns a trimmed secret, which is not empty, into the key that checks signatures.
 	// Its error must not quote the secret.
 	Key(secret string) ([]byte, error)
 
-	// Verify reads the signature from r's headers, calls [Request.Authenticate],
-	// and returns that call's Delivery with ID and Type set. An error that has
-	// no [Code] counts as [ErrInvalidSignature].
+	// Verify reads the signature from r's headers, calls [Request.Authenticate] or
+	// [Request.AuthenticateFunc], and returns that call's Delivery with ID and Type
+	// set. It may also set Test, Reply and the place of the payload. An error that
+	// has no [Code] counts as [ErrInvalidSignature].
 	Verify(r Request) (*Delivery, error)
 
 	// Sign returns the headers that the provider would send with d.Body at
-	// d.SignedAt. It uses d.ID where the id is a header. A second secret is the
-	// new one of a rotation.
+	// d.SignedAt. It uses d.ID and d.Type where those are headers. A second
+	// secret is the new one of a rotation.
 	Sign(d *Delivery, secrets ...string) (http.Header, error)
 }
 
-// Rules are the facts about a provider that a [Verifier] and a [Receiver] act on.
+// Rules are the facts about a provider that a [Verifier], a [Receiver] and package hooktest act on.
 type Rules struct {
-	// Provider is the provider's name. It is required, and permanent: stored keys hold it.
+	// Provider is the provider's name. It is required, and must never change, because stored keys hold it.
 	Provider string
 	// Network separates event ids that the provider may use twice. Stored keys hold it too.
 	Network string
-	// Tolerance is how far the signed time may be from now, either way, inclusive.
-	// 0: the provider signs no time.
+	// Tolerance is how far the signed time may be before or after now. Zero means
+	// that the provider signs no time.
 	Tolerance time.Duration
-	// MaxBodyBytes is the default of [Config.MaxBodyBytes]. 0: 4 MiB.
+	// MaxBodyBytes is the default of [Config.MaxBodyBytes]. Its own default is 4 MiB.
 	MaxBodyBytes int64
-	// Retention is the default of [Config.Retention]. 0: [Forever].
+	// Retention is the default of [Config.Retention]. Its own default is [Forever].
 	Retention time.Duration
-	// AnswerWithin is how long the provider waits for an answer. 0: 5 s.
+	// AnswerWithin is how long the provider waits for an answer. The default is 5 seconds.
 	AnswerWithin time.Duration
-	// RetryWaits are the provider's pauses between attempts. nil: not known.
+	// RetryWaits are the provider's pauses between attempts. Leave it nil if there are
+	// none, or you do not know them.
 	RetryWaits []time.Duration
-	// UnsignedID says that the signature does not cover the event id, so that a
-	// receiver ties each signed message to the first id it comes with. It needs a Tolerance.
-	UnsignedID bool
-	// AckUnhandled answers 204 to an event that has no handler. false: 500.
+	// AckUnhandled says that an event with no handler gets 204. Otherwise it gets 500.
 	AckUnhandled bool
+
+	// UnsignedID says that the signature does not cover the event id. A receiver then
+	// remembers the first id that each signed message comes with, and refuses any other.
+	// That needs a Tolerance.
+	UnsignedID bool
+	// Replayable says that neither the id nor a time is signed. A receiver then stops
+	// the provider's own duplicates, but not a captured request that is sent under a new id.
+	Replayable bool
+	// PublicKeyPrefixes are the starts of secrets for which [Scheme.Key] returns a
+	// public key. Such a key is never used for a MAC.
+	PublicKeyPrefixes []string
+
+	// IDMember is the member of the body that holds the event id, if one does.
+	// hooktest changes it to give an event another id.
+	IDMember string
+	// SignatureHeaders are the headers in which the signature may come. hooktest.Explain looks for them.
+	SignatureHeaders []string
 }
 
 const thirtyDays = 30 * 24 * time.Hour
@@ -69,8 +85,11 @@ func rulesOf(s Scheme) (Rules, error) {
 		return Rules{}, fmt.Errorf("hookonce: %T names no Provider", s)
 	case rules.Tolerance < 0 || rules.AnswerWithin < 0:
 		return Rules{}, fmt.Errorf("hookonce: %T has a negative Tolerance or AnswerWithin", s)
-	case rules.UnsignedID && rules.Tolerance == 0:
-		return Rules{}, fmt.Errorf("hookonce: %T signs neither id nor time, so a captured request could run any number of times: take the id from the body", s)
+	case rules.UnsignedID && rules.Tolerance == 0 && !rules.Replayable:
+		return Rules{}, fmt.Errorf("hookonce: %T signs neither id nor time, so a captured request could run any number of times: "+
+			"take the id from the body, or accept that with Rules.Replayable", s)
+	case rules.Replayable && rules.Tolerance > 0:
+		return Rules{}, fmt.Errorf("hookonce: %T has a Tolerance, so it signs a time: set UnsignedID in place of Replayable", s)
 	}
 	rules.MaxBodyBytes = cmp.Or(rules.MaxBodyBytes, 4<<20)
 	rules.Retention = cmp.Or(rules.Retention, Forever)

@@ -1,8 +1,10 @@
 package hookonce
 
 import (
-	"crypto/sha256"
+	"bytes"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/mac"
@@ -10,19 +12,18 @@ import (
 )
 
 type heldKey struct {
-	key    *mac.Key
-	print  [sha256.Size]byte // tells secrets apart without holding them
+	*mac.Key
+	public bool
 	index  int
-	lapses time.Time // zero: never
+	lapses time.Time // zero for never
 }
 
 func (s *heldKey) liveAt(now time.Time) bool { return s.lapses.IsZero() || now.Before(s.lapses) }
 
-func parseSecrets(scheme Scheme, texts []string) (keys []heldKey, err error) {
-	err = secret.Each(texts, scheme.Key, func(index int, _ string, key []byte) {
-		// The bare hash of a long key would sign as that key does.
-		fingerprint := sha256.Sum256(append([]byte("fingerprint:"), key...))
-		keys = append(keys, heldKey{key: mac.NewKey(key), print: fingerprint, index: index})
+func (v *Verifier) parseSecrets(texts []string, newKey func([]byte) *mac.Key) (keys []heldKey, err error) {
+	err = secret.Each(texts, v.scheme.Key, func(index int, text string, key []byte) {
+		public := slices.ContainsFunc(v.rules.PublicKeyPrefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+		keys = append(keys, heldKey{Key: newKey(key), public: public, index: index})
 	})
 	return keys, err
 }
@@ -30,11 +31,11 @@ func parseSecrets(scheme Scheme, texts []string) (keys []heldKey, err error) {
 // SetSecrets replaces all secrets at once, under the rules of [NewVerifier].
 // On an error the earlier ones stay.
 func (v *Verifier) SetSecrets(secrets ...string) error {
-	parsed, err := parseSecrets(v.scheme, secrets)
+	parsed, err := v.parseSecrets(secrets, mac.NewKey)
 	if err != nil {
 		return err
 	}
-	v.secrets.Store(&parsed)
+	v.keys.Store(&parsed)
 	return nil
 }
 
@@ -45,14 +46,14 @@ func (v *Verifier) Rotate(secret string, grace time.Duration) error {
 	if grace < 0 {
 		return fmt.Errorf("hookonce: the grace period is negative: %v", grace)
 	}
-	added, err := parseSecrets(v.scheme, []string{secret})
+	added, err := v.parseSecrets([]string{secret}, mac.NewKey)
 	if err != nil {
 		return err
 	}
 	for {
-		earlier := v.secrets.Load()
+		earlier := v.keys.Load()
 		next := rotated(added[0], *earlier, time.Now(), grace)
-		if v.secrets.CompareAndSwap(earlier, &next) {
+		if v.keys.CompareAndSwap(earlier, &next) {
 			return nil
 		}
 	}
@@ -65,7 +66,7 @@ func rotated(added heldKey, earlier []heldKey, now time.Time, grace time.Duratio
 		if s.liveAt(end) {
 			s.lapses = end
 		}
-		if s.liveAt(now) && s.print != added.print {
+		if s.liveAt(now) && !bytes.Equal(s.Bytes(), added.Bytes()) {
 			s.index = len(next)
 			next = append(next, s)
 		}

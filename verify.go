@@ -10,9 +10,9 @@ import (
 // A Verifier checks signatures, with no HTTP server and no dedupe. It is safe
 // for concurrent use, also while its secrets change, and printing it shows none.
 type Verifier struct {
-	scheme  Scheme
-	rules   Rules
-	secrets atomic.Pointer[[]heldKey]
+	scheme Scheme
+	rules  Rules
+	keys   atomic.Pointer[[]heldKey]
 }
 
 // NewVerifier returns a verifier that accepts a request signed with any of the
@@ -34,6 +34,7 @@ func NewVerifier(s Scheme, secrets ...string) (*Verifier, error) {
 // Verify returns the delivery that h and body make up, or an error with a [Code].
 // The delivery keeps body without a copy.
 //
+// A delivery with a Reply is a handshake, which you must answer yourself.
 // An authentic request may be a duplicate or a replay: [Receiver.Process] finds out.
 func (v *Verifier) Verify(h http.Header, body []byte) (*Delivery, error) {
 	return v.VerifyAt(time.Now(), h, body)
@@ -41,21 +42,30 @@ func (v *Verifier) Verify(h http.Header, body []byte) (*Delivery, error) {
 
 // VerifyAt is Verify with the clock at now, for recorded fixtures.
 func (v *Verifier) VerifyAt(now time.Time, h http.Header, body []byte) (*Delivery, error) {
-	r := Request{
-		header: h, body: body, secrets: *v.secrets.Load(), now: now, tolerance: v.rules.Tolerance,
-		delivery: newDelivery(&v.rules),
-	}
-	d, err := v.scheme.Verify(r)
-	switch {
-	case err != nil && Code(err) == "":
-		return nil, fmt.Errorf("%w: %w", ErrInvalidSignature, err)
-	case err != nil:
-		return nil, err
-	case d != r.delivery:
-		return nil, fmt.Errorf("%w: %T did not return the delivery from Authenticate", ErrInvalidSignature, v.scheme)
-	}
-	if err := d.normalize(); err != nil {
+	d, err := v.verify(now, h, body, *v.keys.Load(), "")
+	if err != nil {
 		return nil, err
 	}
 	return d, nil
+}
+
+// verify returns a delivery with an [ErrIgnored] too, so that the log can name the event.
+func (v *Verifier) verify(now time.Time, h http.Header, body []byte, keys []heldKey, tenant string) (*Delivery, error) {
+	p := &proof{delivery: Delivery{Provider: v.rules.Provider, Network: v.rules.Network}}
+	d, err := v.scheme.Verify(Request{header: h, body: body, keys: keys, now: now, tolerance: v.rules.Tolerance, proof: p})
+	ignored := err != nil && Code(err) == Code(ErrIgnored)
+	switch {
+	case err != nil && (Code(err) == "" || ignored && p.key == nil):
+		return nil, fmt.Errorf("%w: %w", ErrInvalidSignature, err)
+	case err != nil && !ignored:
+		return nil, err
+	case err == nil && (d != &p.delivery || p.key == nil):
+		return nil, fmt.Errorf("%w: %T did not return the delivery from Authenticate", ErrInvalidSignature, v.scheme)
+	}
+	d = &p.delivery
+	d.Tenant = tenant
+	if err := d.normalize(); err != nil {
+		return nil, err
+	}
+	return d, err
 }

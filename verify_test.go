@@ -3,12 +3,14 @@ package hookonce_test
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +22,7 @@ import (
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/schemes"
 )
 
 type vector struct {
@@ -165,7 +168,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 	v := newVerifier(t, hookonce.Luma{}, secret)
 	luma := lumaProvider.event()
 	for cause, e := range map[string]hooktest.Event{
-		"lumeo's X-Lumeo-Signature is present":                  lumeoProvider.event(),
+		"the Webhook-Signature header is missing":               lumeoProvider.event(),
 		"no secret matches":                                     hooktest.NewEvent(hookonce.Luma{}, "whsec_other", []byte(`{}`)),
 		"authentic, but signed 901 seconds behind this clock":   luma.At(now.Add(-901 * time.Second)),
 		"authentic, but signed 901 seconds ahead of this clock": luma.At(now.Add(901 * time.Second)),
@@ -220,48 +223,56 @@ func TestASchemeCannotSkipVerification(t *testing.T) {
 }
 
 func TestWhatIsSignedVerifiesAndNoChangedByteDoes(t *testing.T) {
-	eachProvider(t, func(t *testing.T, p provider) {
-		random := rand.New(rand.NewPCG(1, 2))
-		text := func() string {
-			runes := make([]rune, 1+random.IntN(150))
-			for i := range runes {
-				runes[i] = 0x21 + random.Int32N(0x2ff)
+	for name, scheme := range map[string]hookonce.Scheme{
+		"lumeo": hookonce.Lumeo{}, "luma": hookonce.Luma{}, "lumeus": testnet, "standard": schemes.StandardWebhooks{RawKey: true},
+		"stripe": schemes.Stripe{Mode: "live"}, "github": schemes.GitHub{}, "shopify": schemes.Shopify{}, "slack": schemes.Slack{},
+	} {
+		t.Run(name, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(1, 2))
+			text := func() string {
+				runes := make([]rune, 1+random.IntN(150))
+				for i := range runes {
+					runes[i] = 0x21 + random.Int32N(0x2ff)
+				}
+				return string(runes)
 			}
-			return string(runes)
-		}
-		for range 25 {
-			key := "whsec_" + text() + "."
-			body, err := json.Marshal(map[string]string{"id": "1", "type": "t", "kind": "k", "network": "testnet", "data": text()})
-			require.NoError(t, err)
-			at := time.Unix(random.Int64N(1<<33), 0)
-			h, _ := sign(t, hooktest.NewEvent(p.scheme, key, body).At(at))
-			v := newVerifier(t, p.scheme, key)
-			_, err = v.VerifyAt(at, h, body)
-			require.NoError(t, err)
+			for range 25 {
+				key := "whsec_" + text() + "."
+				body, err := json.Marshal(map[string]any{
+					"id": "1", "event_id": "1", "type": "t", "event": map[string]string{"type": "t"}, "livemode": true, "kind": "k", "network": "testnet", "data": text(),
+				})
+				require.NoError(t, err)
+				at := time.Unix(random.Int64N(1<<33), 0)
+				h, err := scheme.Sign(&hookonce.Delivery{ID: "1", Type: "t", Body: body, SignedAt: at}, key)
+				require.NoError(t, err)
+				v := newVerifier(t, scheme, key)
+				_, err = v.VerifyAt(at, h, body)
+				require.NoError(t, err)
 
-			for i := range body {
-				changed := slices.Clone(body)
-				changed[i] ^= byte(1 + random.IntN(255))
-				_, err := v.VerifyAt(at, h, changed)
-				require.ErrorIs(t, err, hookonce.ErrInvalidSignature)
-			}
-			for name, values := range h {
-				if !strings.HasSuffix(name, "Signature") && !strings.HasSuffix(name, "Context") {
-					continue
+				for i := range body {
+					changed := slices.Clone(body)
+					changed[i] ^= byte(1 + random.IntN(255))
+					_, err := v.VerifyAt(at, h, changed)
+					require.ErrorIs(t, err, hookonce.ErrInvalidSignature)
 				}
-				value := values[0]
-				// The last character of base64 has spare bits, and hex has two cases.
-				for i := range len(strings.TrimSuffix(value, value[len(value)-1:])) {
-					changed := []byte(value)
-					changed[i] ^= 1 << random.IntN(5)
-					values[0] = string(changed)
-					_, err := v.VerifyAt(at, h, body)
-					require.Contains(t, []string{"invalid_webhook_signature", "invalid_delivery_context", "invalid_context_signature"}, hookonce.Code(err))
+				for name, values := range h {
+					if !regexp.MustCompile(`Signature|Context|Hmac|Slack`).MatchString(name) {
+						continue
+					}
+					value := values[0]
+					// The last character of base64 has spare bits, and hex has two cases.
+					for i := range len(strings.TrimRight(value, "=")) - 1 {
+						changed := []byte(value)
+						changed[i] ^= 1 << random.IntN(5)
+						values[0] = string(changed)
+						_, err := v.VerifyAt(at, h, body)
+						require.Contains(t, []string{"invalid_webhook_signature", "invalid_delivery_context", "invalid_context_signature"}, hookonce.Code(err))
+					}
+					values[0] = value
 				}
-				values[0] = value
 			}
-		}
-	})
+		})
+	}
 }
 
 func FuzzVerifySignedBody(f *testing.F) {
@@ -314,4 +325,24 @@ func TestHeadersSplitAtCommasOrSentTwice(t *testing.T) {
 			assert.Equal(t, "a", d.ID)
 		}
 	})
+}
+
+// hasty is a scheme that ignores a request, or trusts a second signature, before it has checked the first.
+type hasty struct{ hookonce.Lumeo }
+
+func (hasty) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
+	signature, _ := hex.DecodeString(hexMAC(secret, "message"))
+	if r.AlsoSigned("", []byte("message"), signature) {
+		return nil, hookonce.ErrMalformedEvent
+	}
+	return nil, hookonce.ErrIgnored
+}
+
+func TestNothingCountsBeforeTheBodyIsAuthentic(t *testing.T) {
+	assert.Equal(t, 401, deliver(newRig(t, hasty{}).Handle(new(counter)), lumeoProvider.event()))
+}
+
+func TestASchemeWhoseRulesNameNoIDMember(t *testing.T) {
+	s := ruled{rules: hookonce.Rules{Provider: "own"}}
+	assert.Equal(t, "b", hooktest.NewEvent(s, secret, []byte(`{"id":"a","type":"t"}`)).WithID("b").Delivery().ID)
 }

@@ -13,7 +13,6 @@ import (
 	stdjson "encoding/json"
 	"fmt"
 	"net/http"
-	"reflect"
 	"sync"
 	"time"
 
@@ -38,14 +37,15 @@ func NewDelivery(s hookonce.Scheme, body []byte) *hookonce.Delivery {
 // another attempt to deliver it: a retry. The methods that return an Event leave
 // the first unchanged, and all are safe for concurrent use.
 type Event struct {
-	scheme  hookonce.Scheme
-	secrets []string
-	body    []byte
-	id      string    // "": the body's, or one made from the body
-	at      time.Time // zero: when it is signed
-	stale   bool
-	replay  bool
-	twins   *signingTimes
+	scheme    hookonce.Scheme
+	secrets   []string
+	body      []byte
+	id        string    // "": the body's, or one made from the body
+	eventType string    // empty for the body's
+	at        time.Time // zero: when it is signed
+	stale     bool
+	replay    bool
+	twins     *signingTimes
 }
 
 // NewEvent returns the event that has this body. Where the id is a header, it is
@@ -54,10 +54,20 @@ func NewEvent(s hookonce.Scheme, secret string, body []byte) Event {
 	return Event{scheme: s, secrets: []string{secret}, body: body, twins: new(signingTimes)}
 }
 
-// WithID returns the event under another id. Where the id is in the body, the
-// body's "id" is replaced and every other byte stays.
+// WithID returns the event under another id. Where the id is in the body, that
+// member is replaced and every other byte stays.
 func (e Event) WithID(id string) Event {
 	e.id = id
+	return e
+}
+
+// WithType returns the event with a type, for a provider that sends the type in a header:
+//
+//	hooktest.NewEvent(schemes.GitHub{}, hooktest.Secret, body).WithType("push")
+//
+// Where the type is in the body, signing fails unless the body has this type.
+func (e Event) WithType(eventType string) Event {
+	e.eventType = eventType
 	return e
 }
 
@@ -73,14 +83,14 @@ func (e Event) At(t time.Time) Event {
 }
 
 // Stale returns the event signed a minute too long ago.
-// Signing it fails for Lumeo, which signs no time.
+// Signing it fails for a provider that signs no time.
 func (e Event) Stale() Event {
 	e.stale = true
 	return e
 }
 
-// Rotating returns the event as it is sent during a rotation to next: Lumeus and
-// Luma carry both signatures, and Lumeo carries the new one.
+// Rotating returns the event as it is sent during a rotation to next: with both signatures,
+// or with the new one for a provider that sends only one.
 func (e Event) Rotating(next string) Event {
 	e.secrets = []string{e.secrets[0], next}
 	return e
@@ -117,7 +127,7 @@ func (e Event) Sign() (http.Header, []byte, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	d := &hookonce.Delivery{ID: e.id, Body: bytes.Clone(e.body), SignedAt: cmp.Or(e.at, time.Now())}
+	d := &hookonce.Delivery{ID: e.id, Type: e.eventType, Body: bytes.Clone(e.body), SignedAt: cmp.Or(e.at, time.Now())}
 	if d.ID == "" {
 		sum := sha256.Sum256(e.body)
 		d.ID = fmt.Sprintf("evt_%x", sum[:10])
@@ -128,32 +138,38 @@ func (e Event) Sign() (http.Header, []byte, error) {
 		}
 		d.SignedAt = d.SignedAt.Add(-rules.Tolerance - time.Minute)
 	}
-	if rules.UnsignedID && e.at.IsZero() {
+	if rules.UnsignedID && !rules.Replayable && e.at.IsZero() {
 		d.SignedAt = e.twins.take(d.SignedAt, d.ID)
 	}
 	if e.replay {
 		d.Lumeus = &hookonce.LumeusContext{DeliveryID: 2, Lane: "replay", ReplayJobID: "replay-1"}
 	}
-	h, err := e.scheme.Sign(d, e.secrets...)
-	if err == nil && e.id != "" && !e.idIsHeader(h, d) {
-		if d.Body, err = withMember(e.body, "id", e.id); err == nil {
-			h, err = e.scheme.Sign(d, e.secrets...)
-		}
-	}
+	h, err := e.signAs(d, rules.IDMember)
 	if err != nil {
 		return nil, nil, err
 	}
-	h.Set("Content-Type", "application/json")
+	h.Set("Content-Type", cmp.Or(h.Get("Content-Type"), "application/json"))
 	return h, d.Body, nil
 }
 
-// idIsHeader reports whether the scheme takes the id from a header, which shows in
-// that another id changes the headers.
-func (e Event) idIsHeader(h http.Header, d *hookonce.Delivery) bool {
-	other := *d
-	other.ID += "x"
-	changed, err := e.scheme.Sign(&other, e.secrets...)
-	return err != nil || !reflect.DeepEqual(h, changed)
+// signAs signs d, and asks the scheme whether that gave the event its id and type.
+func (e Event) signAs(d *hookonce.Delivery, idMember string) (h http.Header, err error) {
+	if e.id != "" && idMember != "" {
+		if d.Body, err = withMember(e.body, idMember, e.id); err != nil {
+			return nil, err
+		}
+	}
+	if h, err = e.scheme.Sign(d, e.secrets...); err != nil || e.eventType == "" && (e.id == "" || idMember != "") {
+		return h, err
+	}
+	switch got, _ := verifyAt(d.SignedAt, e.scheme, e.secrets, h, d.Body); {
+	case got == nil: // a test may want a request that is refused
+	case e.eventType != "" && got.Type != e.eventType:
+		return nil, fmt.Errorf("the scheme takes the type from the body, which says %q and not %q", got.Type, e.eventType)
+	case e.id != "" && got.ID != e.id && idMember == "": // the id is no header, and the scheme's Rules name no IDMember
+		return e.signAs(d, "id")
+	}
+	return h, nil
 }
 
 func withMember(body []byte, name, value string) ([]byte, error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/header"
+	"github.com/hookonce/hookonce/schemes"
 )
 
 // Explain says in words why a request fails verification. It tries the usual
@@ -32,7 +33,7 @@ func Explain(s hookonce.Scheme, secrets []string, h http.Header, body []byte) st
 	if gotPastSignature(failure) {
 		return afterSignature(failure)
 	}
-	if cause := wrongHeaders(s, h); cause != "" {
+	if cause := wrongHeaders(s, h, failure); cause != "" {
 		return cause
 	}
 	edits := bodyMistakes(body)
@@ -68,23 +69,38 @@ func afterSignature(err error) string {
 	return fmt.Sprintf("The signature is right, but: %v.", err)
 }
 
-// wrongHeaders names a request that lacks its provider's signature header.
-func wrongHeaders(s hookonce.Scheme, h http.Header) string {
+// wrongHeaders names a request that lacks its provider's signature header, or has it in another provider's form.
+func wrongHeaders(s hookonce.Scheme, h http.Header, failure error) string {
 	rules, _ := s.Rules()
-	own := header.ProviderSignature(rules.Provider)
-	switch value := header.Get(h, own); {
-	case rules.Provider == "luma" && strings.HasPrefix(value, "v1,"):
-		return "This is another provider's request: it is signed by the Standard Webhooks rules, which Luma does not use."
-	case own == "" || value != "":
+	missing := len(rules.SignatureHeaders) > 0 && signatureHeader(s, h) == ""
+	if !missing && !errors.Is(failure, header.ErrForm) {
 		return ""
 	}
-	if provider, name := header.AnySignature(h); provider != "" {
-		return fmt.Sprintf("This is another provider's request: it has %s's %s and no %s. Check the URL and the scheme.", provider, name, own)
+	for _, other := range []hookonce.Scheme{
+		hookonce.Lumeo{}, hookonce.Luma{}, hookonce.Lumeus{Network: "testnet"},
+		schemes.StandardWebhooks{}, schemes.Stripe{Mode: "test"}, schemes.GitHub{}, schemes.Shopify{}, schemes.Slack{},
+	} {
+		if _, err := verifyAt(time.Now(), other, []string{Secret}, h, nil); !errors.Is(err, header.ErrForm) {
+			theirs, _ := other.Rules()
+			return fmt.Sprintf("This is another provider's request: it has %s's %s, which %s does not send in this form. Check the URL and the scheme.",
+				theirs.Provider, signatureHeader(other, h), rules.Provider)
+		}
 	}
-	if rules.Provider == "lumeus" {
-		return "The " + own + " header is missing: a proxy strips X-Webhook-* headers, or Lumeus did not send this."
+	if missing {
+		return "The " + strings.Join(rules.SignatureHeaders, " or ") + " header is missing: a proxy strips it, or the request was never signed."
 	}
-	return "The " + own + " header is missing: a proxy strips it, or the request was never signed."
+	return fmt.Sprintf("A proxy has changed or stripped a header, or the provider did not send this: %v.", failure)
+}
+
+// signatureHeader returns the name under which h has the scheme's signature, or "".
+func signatureHeader(s hookonce.Scheme, h http.Header) string {
+	rules, _ := s.Rules()
+	for _, name := range rules.SignatureHeaders {
+		if header.Get(h, name) != "" {
+			return name
+		}
+	}
+	return ""
 }
 
 type keyMistake struct {
@@ -93,13 +109,13 @@ type keyMistake struct {
 	secrets []string
 }
 
-// rekeyed is a scheme that turns a secret into a key in some wrong way.
+// rekeyed is a scheme with the key that a careless signer used.
 type rekeyed struct {
 	hookonce.Scheme
-	key func(secret string) ([]byte, error)
+	key []byte
 }
 
-func (r rekeyed) Key(secret string) ([]byte, error) { return r.key(secret) }
+func (r rekeyed) Key(string) ([]byte, error) { return r.key, nil }
 
 // keyMistakes starts with no mistake at all.
 func keyMistakes(s hookonce.Scheme, secrets []string) []keyMistake {
@@ -107,26 +123,24 @@ func keyMistakes(s hookonce.Scheme, secrets []string) []keyMistake {
 	mistakes := []keyMistake{{"", s, secrets}}
 	_, unusable := hookonce.NewVerifier(s, secrets...)
 	for _, secret := range secrets {
-		try := func(cause string, key func(string) ([]byte, error)) {
-			mistakes = append(mistakes, keyMistake{cause, rekeyed{s, func(string) ([]byte, error) { return key(strings.TrimSpace(secret)) }}, []string{"unused"}})
+		secret = strings.TrimSpace(secret)
+		yours := func(cause, meant string) { mistakes = append(mistakes, keyMistake{cause, s, []string{meant}}) }
+		signers := func(cause, key string) {
+			mistakes = append(mistakes, keyMistake{cause, rekeyed{s, []byte(key)}, []string{"unused"}})
 		}
-		if _, err := hookonce.NewVerifier(s, secret); unusable != nil && err == nil {
-			try(fmt.Sprintf("One secret is right, but another is not usable: %v.", unusable), s.Key)
+		if unusable != nil {
+			yours(fmt.Sprintf("One secret is right, but another is not usable: %v.", unusable), secret)
 		}
-		try("Your secret is in quotes: remove them.",
-			func(text string) ([]byte, error) { return s.Key(strings.Trim(text, "\"'`“”‘’ ")) })
-		try("Your secret has lost its whsec_ prefix: give it whole.",
-			func(text string) ([]byte, error) { return s.Key(prefix + text) })
-		try("The signer dropped whsec_ from the secret: the key is the whole text.",
-			func(text string) ([]byte, error) { return []byte(strings.TrimPrefix(text, prefix)), nil })
-		try("The signer base64-decoded the secret, as Standard Webhooks does: the key is the whole text.",
-			func(text string) ([]byte, error) {
-				return base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(text, prefix), "="))
-			})
-		try("The signer's copy of the secret is in quotes: remove them there.",
-			func(text string) ([]byte, error) { return []byte(`"` + text + `"`), nil })
-		try("The signer's copy of the secret ends in a newline: trim it there.",
-			func(text string) ([]byte, error) { return []byte(text + "\n"), nil })
+		yours("Your secret is in quotes: remove them.", strings.Trim(secret, "\"'`“”‘’ "))
+		yours("Your secret has lost its whsec_ prefix: give it whole.", prefix+secret)
+		bare := strings.TrimPrefix(secret, prefix)
+		signers("The signer uses the whole secret as written, and this scheme does not: for Standard Webhooks, set RawKey.", secret)
+		signers("The signer dropped whsec_ from the secret, and used the rest as written.", bare)
+		if decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(bare, "=")); err == nil {
+			signers("The signer base64-decoded the secret, as Standard Webhooks does, and this scheme uses it as written.", string(decoded))
+		}
+		signers("The signer's copy of the secret is in quotes: remove them there.", `"`+secret+`"`)
+		signers("The signer's copy of the secret ends in a newline: trim it there.", secret+"\n")
 	}
 	return mistakes
 }
@@ -138,11 +152,11 @@ type bodyMistake struct {
 
 // bodyMistakes starts with no mistake at all.
 func bodyMistakes(body []byte) []bodyMistake {
-	const cure = " after it was signed: verify the bytes as they arrived."
+	const advice = " after it was signed: verify the bytes as they arrived."
 	mistakes := []bodyMistake{{"", body}}
 	try := func(what string, signed []byte) {
 		if !slices.ContainsFunc(mistakes, func(m bodyMistake) bool { return bytes.Equal(m.body, signed) }) {
-			mistakes = append(mistakes, bodyMistake{"The body " + what + cure, signed})
+			mistakes = append(mistakes, bodyMistake{"The body " + what + advice, signed})
 		}
 	}
 	lf, crlf := []byte("\n"), []byte("\r\n")

@@ -85,9 +85,11 @@ func TestExplainHeadersAndClock(t *testing.T) {
 		requireExplains(t, "another provider's request: it has lumeus's X-Webhook-Signature", hookonce.Luma{}, h, body, secret)
 		requireExplains(t, `network is "testnet", not "mainnet"`, hookonce.Lumeus{Network: "mainnet"}, h, body, secret)
 		requireExplains(t, "The scheme is not usable", hookonce.Lumeus{}, h, body, secret)
-		requireExplains(t, "Standard Webhooks", hookonce.Luma{}, http.Header{"webhook-signature": {"v1,AAAA"}}, body, secret)
+		requireExplains(t, "standard-webhooks's Webhook-Signature", hookonce.Luma{}, http.Header{
+			"webhook-signature": {"v1," + mac.Sum{}.Base64()}, "webhook-id": {"1"}, "webhook-timestamp": {"1"},
+		}, body, secret)
 		h.Del("X-Webhook-Delivery-Context")
 		requireExplains(t, "a proxy strips X-Webhook-* headers", testnet, h, body, secret)
-		requireExplains(t, "a proxy strips X-Webhook-* headers", testnet, nil, body, secret)
+		requireExplains(t, "X-Webhook-Signature header is missing: a proxy strips it", testnet, nil, body, secret)
 	})
 }

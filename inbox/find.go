@@ -16,6 +16,7 @@ import (
 type Filter struct {
 	State    State
 	Receiver string // the receiver's name
+	Tenant   string
 	Type     string
 	// Since and Until limit when the entry came. Since is included, and Until is not.
 	Since, Until time.Time
@@ -87,6 +88,7 @@ func (db *database) where(f Filter) (*river.JobListParams, error) {
 		{"state", stateOfJob, string(state)},
 		{"event", db.field("id"), f.eventID},
 		{"receiver", db.field("receiver"), strings.TrimSpace(f.Receiver)},
+		{"tenant", db.field("tenant"), strings.TrimSpace(f.Tenant)},
 		{"type", db.field("type"), strings.TrimSpace(f.Type)},
 	} {
 		if equal.value != "" {

@@ -136,5 +136,5 @@ func (in *Inbox) add(ctx context.Context, d *hookonce.Delivery, event, signature
 }
 
 func entryKey(d *hookonce.Delivery) string {
-	return key.Event(key.Source(d.Receiver, d.Provider, d.Network), d.ID)
+	return key.Event(key.Source(d.Receiver, d.Tenant, d.Provider, d.Network), d.ID)
 }

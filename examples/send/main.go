@@ -21,7 +21,10 @@ import (
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/schemes"
 )
+
+const providerNames = "lumeo, luma, lumeus, standard-webhooks, stripe, github, shopify or slack"
 
 func main() {
 	log.SetFlags(0)
@@ -33,11 +36,11 @@ func main() {
 func run(args []string, secret string, out io.Writer) error {
 	flags := flag.NewFlagSet("send", flag.ContinueOnError)
 	var (
-		provider     = flags.String("provider", "", "lumeo, luma or lumeus")
+		provider     = flags.String("provider", "", providerNames)
 		network      = flags.String("network", "testnet", "Lumeus's network")
 		subscription = flags.String("subscription", "", "Lumeus's subscription id")
 		target       = flags.String("url", "", "your server, on localhost")
-		topic        = flags.String("type", "", "send the sample of this event type, under a new id")
+		topic        = flags.String("type", "", "send the sample of this event type, under a new id; for GitHub and Shopify, the type of -file")
 		file         = flags.String("file", "", "send this JSON file; the same file is the same event")
 		id           = flags.String("id", "", "the event's id; repeat it to send a duplicate")
 		retry        = flags.Bool("retry", false, "retry on the provider's schedule")
@@ -49,12 +52,14 @@ func run(args []string, secret string, out io.Writer) error {
 	*target = strings.TrimSpace(*target)
 	scheme := map[string]hookonce.Scheme{
 		"lumeo": hookonce.Lumeo{}, "luma": hookonce.Luma{}, "lumeus": hookonce.Lumeus{Network: *network, SubscriptionID: *subscription},
+		"standard-webhooks": schemes.StandardWebhooks{}, "stripe": schemes.Stripe{Mode: "test"},
+		"github": schemes.GitHub{}, "shopify": schemes.Shopify{}, "slack": schemes.Slack{},
 	}[strings.ToLower(strings.TrimSpace(*provider))]
 	switch {
 	case flags.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: see -help", flags.Arg(0))
 	case scheme == nil:
-		return errors.New("-provider must be lumeo, luma or lumeus")
+		return errors.New("-provider must be " + providerNames)
 	case !isLocal(*target):
 		return errors.New("-url must be like http://localhost:8080/webhooks/luma: only loopback is allowed, so that no made-up payout reaches production")
 	case !(*speed > 0):
@@ -66,11 +71,18 @@ func run(args []string, secret string, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	body, err := loadBody(scheme, strings.ToLower(strings.TrimSpace(*topic)), *file)
+	*topic = strings.ToLower(strings.TrimSpace(*topic))
+	var headerType string
+	if rules.Replayable { // both such providers send the type in a header
+		if headerType, *topic = *topic, ""; headerType == "" || *file == "" {
+			return errors.New("give -file and -type, since this provider sends the type in a header")
+		}
+	}
+	body, err := loadBody(scheme, *topic, *file)
 	if err != nil {
 		return err
 	}
-	event := hooktest.NewEvent(scheme, secret, body)
+	event := hooktest.NewEvent(scheme, secret, body).WithType(headerType)
 	if *id != "" {
 		event = event.WithID(*id)
 	} else if *file == "" {
@@ -90,6 +102,9 @@ func isLocal(target string) bool {
 
 func loadBody(scheme hookonce.Scheme, topic, file string) ([]byte, error) {
 	if topics := hooktest.SampleTopics(scheme); file == "" || topic != "" {
+		if len(topics) == 0 {
+			return nil, errors.New("give -file and no -type, since there are no samples for this provider")
+		}
 		if file != "" || !slices.Contains(topics, topic) {
 			return nil, fmt.Errorf("give either -file, or -type with one of: %s", strings.Join(topics, ", "))
 		}

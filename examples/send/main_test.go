@@ -18,6 +18,7 @@ import (
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/schemes"
 )
 
 func serve(t *testing.T, h http.HandlerFunc) string {
@@ -73,7 +74,9 @@ func TestFailsWhereTheProviderWould(t *testing.T) {
 		"-provider luma -type event.created -retry -url " + answer(410, 0, 0): "attempt 1 failed: 410 Gone",
 		lumeus + answer(204, 0, 0) + " -type payout.settled":                  "one of: balance.changed",
 		lumeus + answer(204, 0, 0) + " -network moon":                         `not "moon"`,
-		"-provider stripe":                                                    "-provider must be",
+		"-provider github -url " + answer(204, 0, 0):                          "give -file and -type",
+		"-provider stripe -url " + answer(204, 0, 0):                          "no samples",
+		"-provider paypal":                                                    "-provider must be",
 		"-provider luma":                                                      "-url must be",
 	} {
 		require.ErrorContains(t, send(args), cause)
@@ -93,5 +96,24 @@ func TestOnlyLocalURLs(t *testing.T) {
 		"localhost:8080": false, "https://localhost.example/": false, "http://localhost@shop.example/": false,
 	} {
 		require.Equal(t, want, isLocal(target), target)
+	}
+}
+
+func TestOtherSenders(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "event.json")
+	require.NoError(t, os.WriteFile(file, []byte(`{"id":"1","event_id":"1","livemode":false,"type":"t","event":{"type":"t"}}`), 0o600))
+	for args, scheme := range map[string]hookonce.Scheme{
+		"standard-webhooks": schemes.StandardWebhooks{}, "stripe": schemes.Stripe{Mode: "test"}, "slack": schemes.Slack{},
+		"github -type t": schemes.GitHub{}, "shopify -type t": schemes.Shopify{},
+	} {
+		rc, err := hookonce.NewReceiver(hookonce.Config{Name: "n", Scheme: scheme, Secrets: []string{hooktest.Secret}, Store: hookonce.NewMemoryStore()})
+		require.NoError(t, err)
+		got := make(chan string, 1)
+		url := serve(t, rc.Handle(hookonce.HandlerFunc(func(_ context.Context, d *hookonce.Delivery) error {
+			got <- d.ID + " " + d.Type
+			return nil
+		})).ServeHTTP)
+		require.NoError(t, run(append(strings.Fields("-provider "+args), "-id", "7", "-file", file, "-url", url), hooktest.Secret, io.Discard))
+		require.Equal(t, "7 t", <-got)
 	}
 }

@@ -28,7 +28,7 @@ type sender struct {
 }
 
 func (s sender) deliver(event hooktest.Event) error {
-	if s.rules.UnsignedID {
+	if s.rules.UnsignedID && !s.rules.Replayable {
 		// Within the last run's second, the same body under a new id would be a replay.
 		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 	}

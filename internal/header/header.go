@@ -2,8 +2,11 @@
 package header
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,32 +51,61 @@ func rejoin(values []string) string {
 
 const maxTimestampDigits = 12
 
-// Parse reads "t=<Unix seconds>,v1=<hex>" and appends each well-formed v1 to
-// macs. Parts may come in any order and with spaces, and unknown ones are
-// skipped. The timestamp is returned as spelled, because that is what is signed.
-func Parse(value string, macs []mac.Sum) (timestamp string, _ []mac.Sum, ok bool) {
+// ErrForm says that a header is missing or is not of the scheme's form.
+var ErrForm = errors.New("header")
+
+// Fault is the ErrForm of a header with the given value.
+func Fault(name, value, form string) error {
+	if value == "" {
+		return fmt.Errorf("the %s %w is missing", name, ErrForm)
+	}
+	return fmt.Errorf("the %s %w is not of the form %s", name, ErrForm, form)
+}
+
+const timestampedForm = "t=<Unix seconds>,v1=<64 hex digits>"
+
+// Parse reads "t=<Unix seconds>,v1=<hex>" and returns each well-formed v1. Parts
+// may come in any order and with spaces, and unknown ones are skipped. The
+// timestamp is returned as spelled, because that is what is signed.
+func Parse(name, value string) (timestamp string, macs [][]byte, err error) {
+	room := new(struct { // one allocation for the usual header
+		first mac.Sum
+		macs  [1][]byte
+	})
+	macs = room.macs[:0]
 	for part := range strings.SplitSeq(value, ",") {
-		name, text, _ := strings.Cut(part, "=")
-		switch strings.TrimSpace(name) {
+		label, text, _ := strings.Cut(part, "=")
+		switch strings.TrimSpace(label) {
 		case "t":
 			timestamp = strings.TrimSpace(text)
 		case "v1":
-			if sum, ok := mac.ParseHex(strings.TrimSpace(text)); ok {
-				macs = append(macs, sum)
+			if sum, ok := mac.ParseHex(strings.TrimSpace(text)); ok && len(macs) == 0 {
+				room.first = sum
+				macs = append(macs, room.first[:])
+			} else if ok {
+				macs = append(macs, slices.Clone(sum[:]))
 			}
 		}
 	}
-	return timestamp, macs, len(macs) > 0 && !Time(timestamp).IsZero()
+	if len(macs) == 0 || Time(timestamp).IsZero() {
+		return "", nil, Fault(name, value, timestampedForm)
+	}
+	return timestamp, macs, nil
 }
 
 // ParseStrict is Parse for a value with one t, then one v1, and nothing else.
-func ParseStrict(value string) (timestamp string, sum mac.Sum, ok bool) {
-	timestamp, macs, ok := Parse(value, make([]mac.Sum, 0, 1))
-	if !ok || !strings.HasPrefix(value, "t=") || len(value) != len("t=,v1=")+len(timestamp)+2*len(sum) {
-		return "", mac.Sum{}, false
+func ParseStrict(name, value string) (timestamp string, sum mac.Sum, err error) {
+	first, second, _ := strings.Cut(value, ",")
+	timestamp, labelled := strings.CutPrefix(first, "t=")
+	sum, ok := mac.ParseLabelled(second, "v1=")
+	if !labelled || !ok || Time(timestamp).IsZero() {
+		return "", mac.Sum{}, Fault(name, value, timestampedForm)
 	}
-	return timestamp, macs[0], true
+	return timestamp, sum, nil
 }
+
+// Seconds spells a time as Time reads it.
+func Seconds(at time.Time) string { return strconv.FormatInt(at.Unix(), 10) }
 
 // Time returns the time that 1 to 12 digits name, and the zero time for other text.
 func Time(timestamp string) time.Time {
@@ -89,7 +121,7 @@ func Time(timestamp string) time.Time {
 
 // Sign returns the value that Parse reads, with one v1 for each key.
 func Sign(at time.Time, message []byte, keys ...*mac.Key) string {
-	timestamp := strconv.FormatInt(at.Unix(), 10)
+	timestamp := Seconds(at)
 	parts := []string{"t=" + timestamp}
 	for _, key := range keys {
 		parts = append(parts, "v1="+key.Sum(timestamp+".", message).Hex())

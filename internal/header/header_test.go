@@ -25,14 +25,15 @@ func seed(f *testing.F) {
 func FuzzParse(f *testing.F) {
 	seed(f)
 	f.Fuzz(func(t *testing.T, value string) {
-		timestamp, macs, ok := header.Parse(value, nil)
-		if !ok {
+		timestamp, macs, err := header.Parse("H", value)
+		if err != nil {
+			require.ErrorIs(t, err, header.ErrForm)
 			return
 		}
 		require.Regexp(t, `^[0-9]{1,12}$`, timestamp)
 		require.NotEmpty(t, macs)
 		for _, sum := range macs {
-			require.Contains(t, strings.ToLower(value), sum.Hex())
+			require.Contains(t, strings.ToLower(value), mac.Sum(sum).Hex())
 		}
 	})
 }
@@ -41,7 +42,8 @@ func FuzzParseStrict(f *testing.F) {
 	seed(f)
 	form := regexp.MustCompile(`^t=([0-9]{1,12}),v1=([0-9a-fA-F]{64})$`)
 	f.Fuzz(func(t *testing.T, value string) {
-		timestamp, sum, ok := header.ParseStrict(value)
+		timestamp, sum, err := header.ParseStrict("H", value)
+		ok := err == nil
 		want := form.FindStringSubmatch(value)
 		require.Equal(t, want != nil, ok)
 		if ok {
@@ -53,8 +55,9 @@ func FuzzParseStrict(f *testing.F) {
 
 func TestParseReadsWhatSignWrites(t *testing.T) {
 	a, b := mac.NewKey([]byte("a")), mac.NewKey([]byte("b"))
-	timestamp, macs, ok := header.Parse(strings.NewReplacer("=", " = ", ",", " , ").Replace(header.Sign(time.Unix(7, 0), []byte("m"), a, b)), nil)
-	require.True(t, ok)
+	timestamp, macs, err := header.Parse("H", strings.NewReplacer("=", " = ", ",", " , ").Replace(header.Sign(time.Unix(7, 0), []byte("m"), a, b)))
+	require.NoError(t, err)
+	require.Len(t, macs, 2)
 	require.Equal(t, "7", timestamp)
-	require.Equal(t, []mac.Sum{a.Sum("7.", []byte("m")), b.Sum("", []byte("7.m"))}, macs)
+	require.Equal(t, []mac.Sum{a.Sum("7.", []byte("m")), b.Sum("", []byte("7.m"))}, []mac.Sum{mac.Sum(macs[0]), mac.Sum(macs[1])})
 }

@@ -22,6 +22,7 @@ var snippetImports = map[string]string{
 	"hookonce": module, "inbox": module + "/inbox", "hooktest": module + "/hooktest",
 	"luma": module + "/event/luma", "lumeo": module + "/event/lumeo", "lumeus": module + "/event/lumeus",
 	"sqlstore": module + "/store/sqlstore", "redisstore": module + "/store/redisstore", "storetest": module + "/store/storetest",
+	"schemes": module + "/schemes", "stripe": "github.com/stripe/stripe-go/v85",
 	"chi": "github.com/go-chi/chi/v5", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
 	"pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool", "redis": "github.com/redis/go-redis/v9",
 }

@@ -265,6 +265,9 @@ func TestBusyWorkersNeverStarveIntake(t *testing.T) {
 		<-entered
 		atOnce(20, func(i int) { send(20 + i) })
 
+		if b.kind == "sqlite" { // the first handler has run out of time
+			<-entered
+		}
 		time.AfterFunc(100*time.Millisecond, func() { close(release) })
 		stop()
 		assert.Empty(t, in.ids(inbox.Filter{State: inbox.Running}))

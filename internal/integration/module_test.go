@@ -69,7 +69,7 @@ func TestInAnOutsideModule(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(s.output.String(), "welcome, Inês Okafor"))
 
 		linked := strings.Fields(command(t, app, o, "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}",
-			module, module+"/event/...", module+"/store/...", module+"/hooktest"))
+			module, module+"/event/...", module+"/store/...", module+"/schemes", module+"/hooktest"))
 		slices.Sort(linked)
 		assert.Equal(t, []string{"github.com/go-json-experiment/json", module}, slices.Compact(linked))
 	})

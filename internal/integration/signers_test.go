@@ -1,18 +1,34 @@
 package integration
 
 import (
+	"bytes"
+	"context"
 	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"encoding/json"
+
+	"github.com/google/go-github/v93/github"
+	"github.com/slack-go/slack"
+	"github.com/slack-go/slack/slackevents"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/stripe/stripe-go/v85"
 	"github.com/stripe/stripe-go/v85/webhook"
 
+	"github.com/hookonce/hookonce/inbox"
+
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/examples/customscheme"
 	"github.com/hookonce/hookonce/hooktest"
+	"github.com/hookonce/hookonce/schemes"
 )
 
 func TestStripesSignerAndOurLumaSchemeAgree(t *testing.T) {
@@ -27,21 +43,152 @@ func TestStripesSignerAndOurLumaSchemeAgree(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func TestTheStandardWebhooksLibraryAndOurExampleAgree(t *testing.T) {
+func TestTheStandardWebhooksLibraryAndOurSchemeAgree(t *testing.T) {
 	theirs, err := standardwebhooks.NewWebhook(hooktest.Secret)
 	require.NoError(t, err)
-	h, body, err := hooktest.NewEvent(customscheme.StandardWebhooks{}, hooktest.Secret, []byte(`{"type":"t","data":"é"}`)).Sign()
+	h, body, err := hooktest.NewEvent(schemes.StandardWebhooks{}, hooktest.Secret, []byte(`{"type":"t","data":"é"}`)).Sign()
 	require.NoError(t, err)
 	require.NoError(t, theirs.Verify(body, h))
 
 	now := time.Now()
 	signature, err := theirs.Sign("msg_1", now, body)
 	require.NoError(t, err)
-	v, err := hookonce.NewVerifier(customscheme.StandardWebhooks{}, hooktest.Secret)
+	v, err := hookonce.NewVerifier(schemes.StandardWebhooks{}, hooktest.Secret)
 	require.NoError(t, err)
 	d, err := v.Verify(http.Header{
 		"webhook-id": {"msg_1"}, "webhook-timestamp": {strconv.FormatInt(now.Unix(), 10)}, "webhook-signature": {signature},
 	}, body)
 	require.NoError(t, err)
 	require.Equal(t, "msg_1", d.ID)
+}
+
+func TestStripesSDKAndOurSchemeAgree(t *testing.T) {
+	scheme := schemes.Stripe{Mode: "live", APIVersion: stripe.APIVersion}
+	body := []byte(`{"id":"evt_1","object":"event","api_version":"` + stripe.APIVersion +
+		`","data":{"object":{"id":"in_1","object":"invoice","amount_paid":500,"customer":"cus_1"}},"livemode":true,"type":"invoice.paid"}`)
+	h, _, err := hooktest.NewEvent(scheme, "whsec_old", body).Rotating(hooktest.Secret).Sign()
+	require.NoError(t, err)
+	theirs, err := webhook.ConstructEvent(body, h.Get("Stripe-Signature"), hooktest.Secret)
+	require.NoError(t, err)
+	var want stripe.Invoice
+	require.NoError(t, json.Unmarshal(theirs.Data.Raw, &want))
+
+	v, err := hookonce.NewVerifier(scheme, "whsec_theirs")
+	require.NoError(t, err)
+	h.Set("Stripe-Signature", webhook.GenerateTestSignedPayload(&webhook.UnsignedPayload{Payload: body, Secret: "whsec_theirs"}).Header)
+	d, err := v.Verify(h, body)
+	require.NoError(t, err)
+	e, err := hookonce.Topic[stripe.Invoice](stripe.EventTypeInvoicePaid).Decode(d)
+	require.NoError(t, err)
+	assert.Equal(t, want, e.Data)
+	assert.Equal(t, "in_1 cus_1", e.Data.ID+" "+e.Data.Customer.ID)
+}
+
+func TestSlacksSDKAcceptsWhatWeSign(t *testing.T) {
+	event := hooktest.NewEvent(schemes.Slack{}, hooktest.Secret,
+		[]byte(`{"event":{"type":"message","text":"é","user":"U1","channel":"C1"},"type":"event_callback","event_id":"Ev1"}`))
+	h, body, err := event.Sign()
+	require.NoError(t, err)
+	verifier, err := slack.NewSecretsVerifier(h, hooktest.Secret)
+	require.NoError(t, err)
+	_, err = verifier.Write(body)
+	require.NoError(t, err)
+	require.NoError(t, verifier.Ensure())
+
+	theirs, err := slackevents.ParseEvent(body, slackevents.OptionNoVerifyToken())
+	require.NoError(t, err)
+	e, err := hookonce.Topic[*slackevents.MessageEvent]("message").Decode(event.Delivery())
+	require.NoError(t, err)
+	assert.Equal(t, theirs.InnerEvent.Data, e.Data)
+}
+
+// requireGitHubsSDKAgrees signs a payload as JSON and as a form, and compares what each side makes of it.
+func requireGitHubsSDKAgrees(t *testing.T, eventType string, payload []byte) {
+	for _, body := range [][]byte{payload, []byte("payload=" + url.QueryEscape(string(payload)))} {
+		event := hooktest.NewEvent(schemes.GitHub{}, hooktest.Secret, body).WithType(eventType)
+		r := event.Request("/")
+		validated, err := github.ValidatePayload(r, []byte(hooktest.Secret))
+		require.NoError(t, err)
+		d := event.Delivery()
+		require.Equal(t, []string{github.DeliveryID(r), github.WebHookType(r)}, []string{d.ID, d.Type})
+		var raw json.RawMessage
+		require.NoError(t, d.Decode(&raw))
+		require.Equal(t, bytes.TrimSpace(validated), []byte(raw))
+
+		if got := github.EventForType(eventType); got != nil {
+			want, wantErr := github.ParseWebHook(eventType, validated)
+			if err := d.Decode(got); wantErr != nil {
+				require.ErrorIs(t, err, hookonce.ErrDecodeFailed)
+			} else {
+				require.NoError(t, err)
+				require.Equal(t, want, got)
+			}
+		}
+	}
+}
+
+func TestGitHubsSDKAndOurSchemeAgree(t *testing.T) {
+	requireGitHubsSDKAgrees(t, "issues", []byte(`{"action":"opened","issue":{"number":7,"title":"a & b = é+","created_at":"2027-01-01T00:00:00Z"}}`))
+}
+
+// The payloads are others' files, which are not part of this project.
+func TestGitHubsPublishedPayloads(t *testing.T) {
+	archive, err := filepath.Abs("../../../shared/corpora/github.tar.gz")
+	require.NoError(t, err)
+	if _, err := os.Stat(archive); err != nil {
+		t.Skip(err)
+	}
+	dir := t.TempDir()
+	command(t, dir, nil, "tar", "xzf", archive)
+	files, err := filepath.Glob(filepath.Join(dir, "github", "*", "*.json"))
+	require.NoError(t, err)
+	require.Len(t, files, 273)
+	for _, file := range files {
+		payload, err := os.ReadFile(file)
+		require.NoError(t, err)
+		requireGitHubsSDKAgrees(t, filepath.Base(filepath.Dir(file)), payload)
+	}
+}
+
+func TestEverySenderAndTenantOnEveryStore(t *testing.T) {
+	const body = `{"id":"1","event_id":"1","livemode":true,"type":"t","event":{"type":"t","n":7},"data":{"n":7,"object":{"n":7}},"n":7}`
+	senders := []hookonce.Scheme{schemes.StandardWebhooks{}, schemes.Stripe{Mode: "live"}, schemes.GitHub{}, schemes.Shopify{}, schemes.Slack{}, hookonce.Luma{}}
+	longest := strings.Repeat("é", 100)
+	eachBackend(t, allKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		var sum atomic.Int64
+		events := hookonce.NewRouter()
+		hookonce.On(events, "t", func(_ context.Context, e hookonce.Event[struct{ N int64 }]) error {
+			sum.Add(e.Data.N)
+			return nil
+		})
+		handlers := []hookonce.Handler{events}
+		var in testInbox
+		if c.Records != nil {
+			in = newInbox(t, c, inbox.Config{Handler: c.Records.InTx(events)})
+			in.run()
+			handlers = append(handlers, c.Records.InTx(events), in.Inbox)
+		}
+		for _, scheme := range senders {
+			event := hooktest.NewEvent(scheme, hooktest.Secret, []byte(body)).WithType("t")
+			for _, tenant := range []string{"", longest} {
+				settings := config(scheme, c.Store)
+				settings.Name, settings.Secrets = longest, nil
+				settings.SecretsFor = func(*http.Request) (string, []string, error) { return tenant, []string{hooktest.Secret}, nil }
+				rc, err := hookonce.NewReceiver(settings)
+				require.NoError(t, err)
+				for i, handler := range handlers {
+					for _, want := range []hookonce.Outcome{hookonce.OutcomeHandled, hookonce.OutcomeDuplicate} {
+						res := receive(t, rc, event.WithID(strconv.Itoa(i)), handler)
+						require.Equal(t, want, res.Outcome, "%T: %v", scheme, res.Err)
+					}
+				}
+			}
+		}
+		if c.Records != nil {
+			require.Eventually(t, func() bool { return len(in.ids(inbox.Filter{State: inbox.Handled})) == 2*len(senders) }, time.Minute, 10*time.Millisecond)
+			assert.Len(t, in.ids(inbox.Filter{Tenant: longest}), len(senders))
+		}
+		assert.EqualValues(t, 7*2*len(senders)*len(handlers), sum.Load())
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -44,12 +45,17 @@ func (v Value) Text() []byte {
 
 // A Member is a name to look for, and the place for its value.
 type Member struct {
-	name  string
-	value *Value
+	name      string
+	value     *Value
+	startOnly bool
 }
 
 // Want asks [Peek] to set *value, which must be nil, to the member called name.
-func Want(name string, value *Value) Member { return Member{name, value} }
+func Want(name string, value *Value) Member { return Member{name: name, value: value} }
+
+// WantStart is Want for the first byte of the value, which tells its kind. If that is
+// the last member to find, the rest of the value is never read.
+func WantStart(name string, value *Value) Member { return Member{name, value, true} }
 
 // Peek finds top-level members, and stops reading once it has them all.
 // The values are slices of object.
@@ -57,6 +63,12 @@ func Peek(object []byte, members ...Member) error {
 	missing := len(members)
 	err := walk(object, plainOptions, func(name []byte, dec *jsontext.Decoder) (bool, error) {
 		i := slices.IndexFunc(members, func(m Member) bool { return m.name == string(name) })
+		if i >= 0 && members[i].startOnly && *members[i].value == nil {
+			*members[i].value = Value{byte(dec.PeekKind())}
+			if missing--; missing == 0 {
+				return false, nil
+			}
+		}
 		value, err := dec.ReadValue()
 		if err == nil && i >= 0 && *members[i].value == nil {
 			end := int(dec.InputOffset())
@@ -68,11 +80,23 @@ func Peek(object []byte, members ...Member) error {
 	return Describe(err, nil)
 }
 
-// Replace returns a copy of object in which the top-level member called name
+// At returns the value at a path of members with dots between them, or nil.
+func At(object []byte, path string) Value {
+	for name := range strings.SplitSeq(path, ".") {
+		var inner Value
+		if Peek(object, Want(name, &inner)) != nil {
+			return nil
+		}
+		object = inner
+	}
+	return object
+}
+
+// Replace returns a copy of object in which the member at the path name
 // has another value, and every other byte is as it was.
 func Replace(object []byte, name string, value Value) (replaced []byte, found bool) {
-	var old Value
-	if err := Peek(object, Want(name, &old)); err != nil || old == nil {
+	old := At(object, name)
+	if old == nil {
 		return nil, false
 	}
 	start := cap(object) - cap(old)
@@ -92,7 +116,10 @@ func walk(object []byte, options jsonv2.Options, visit func(name []byte, dec *js
 	r := readers.Get().(*reader)
 	r.input = *bytes.NewBuffer(object)
 	r.decoder.Reset(&r.input, options)
-	err := r.members(visit)
+	done, err := eachMember(&r.decoder, visit)
+	if done && len(bytes.TrimLeft(r.decoder.UnreadBuffer(), " \t\r\n")) > 0 {
+		err = errTrailingText
+	}
 	// Not deferred: a decoder that a user's UnmarshalJSON has panicked in is unfit for reuse.
 	r.input = bytes.Buffer{}
 	r.decoder.Reset(&r.input)
@@ -100,25 +127,20 @@ func walk(object []byte, options jsonv2.Options, visit func(name []byte, dec *js
 	return err
 }
 
-func (r *reader) members(visit func(name []byte, dec *jsontext.Decoder) (bool, error)) error {
-	dec := &r.decoder
+// eachMember reports whether it read the whole object.
+func eachMember(dec *jsontext.Decoder, visit func(name []byte, dec *jsontext.Decoder) (bool, error)) (done bool, err error) {
 	if open, err := dec.ReadToken(); err != nil || open.Kind() != '{' {
-		return errNotObject
+		return false, errNotObject
 	}
 	for dec.PeekKind() != '}' {
 		name, err := dec.ReadValue()
 		if err != nil {
-			return err
+			return false, err
 		}
 		if more, err := visit(Value(name).Text(), dec); err != nil || !more {
-			return err
+			return false, err
 		}
 	}
-	if _, err := dec.ReadToken(); err != nil {
-		return err
-	}
-	if len(bytes.TrimLeft(dec.UnreadBuffer(), " \t\r\n")) > 0 {
-		return errTrailingText
-	}
-	return nil
+	_, err = dec.ReadToken()
+	return err == nil, err
 }

@@ -3,7 +3,11 @@ package json
 import (
 	"cmp"
 	stdjson "encoding/json"
+	"fmt"
 	"reflect"
+	"slices"
+	"strings"
+	"sync"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -37,24 +41,74 @@ func Unmarshal(text []byte, v any) error {
 	return Describe(jsonv2.Unmarshal(text, v, options), v)
 }
 
-// UnmarshalMember fills v from the top-level member called name, in one pass
-// that also checks the syntax of the rest. A null member counts as not found.
-func UnmarshalMember(object []byte, name string, v any) (found bool, err error) {
-	options := surveyOf(reflect.TypeOf(v)).options()
-	err = walk(object, cmp.Or(options, plainOptions), func(member []byte, dec *jsontext.Decoder) (bool, error) {
-		if found || string(member) != name || dec.PeekKind() == 'n' {
-			_, err := dec.ReadValue()
-			return true, err
-		}
-		found = true
-		if options != nil {
-			return true, jsonv2.UnmarshalDecode(dec, v)
-		}
-		text, err := dec.ReadValue()
-		if err != nil {
-			return false, err
-		}
-		return true, stdjson.Unmarshal(text, v)
-	})
-	return found, Describe(err, v)
+// UnmarshalMember fills v from the member at a path with dots between its names, in
+// one pass that also checks the syntax of the rest. A null member counts as not found.
+func UnmarshalMember(object []byte, path string, v any) (found bool, err error) {
+	s := search{path: path, target: v, options: surveyOf(reflect.TypeOf(v)).options()}
+	err = walk(object, cmp.Or(s.options, plainOptions), s.visit)
+	return s.found, Describe(err, v)
 }
+
+type search struct {
+	path    string // what is left of it
+	target  any
+	options jsonv2.Options
+	entered bool // only the first member of a name counts
+	found   bool
+}
+
+func (s *search) visit(member []byte, dec *jsontext.Decoder) (more bool, err error) {
+	name, rest, nested := strings.Cut(s.path, ".")
+	if s.entered || string(member) != name || dec.PeekKind() == 'n' || nested && dec.PeekKind() != '{' {
+		_, err = dec.ReadValue()
+		return true, err
+	}
+	switch {
+	case nested:
+		s.path = rest
+		_, err = eachMember(dec, s.visit)
+	case s.options != nil:
+		err = jsonv2.UnmarshalDecode(dec, s.target)
+	default:
+		var text []byte
+		if text, err = dec.ReadValue(); err == nil {
+			err = stdjson.Unmarshal(text, s.target)
+		}
+	}
+	s.entered, s.found = true, s.found || !nested
+	return true, err
+}
+
+// UnmarshalMemberWith is UnmarshalMember for another decoder. That is given the whole
+// object and a struct of its shape, since cutting the member out would cost a pass of ours.
+func UnmarshalMemberWith(unmarshal func([]byte, any) error, object []byte, path string, v any) (found bool, err error) {
+	shape := envelopeShape{reflect.TypeOf(v), path}
+	t, ok := envelopes.Load(shape)
+	if !ok {
+		inner := shape.pointer
+		for _, name := range slices.Backward(strings.Split(path, ".")) {
+			inner = reflect.StructOf([]reflect.StructField{{Name: "Data", Type: inner, Tag: reflect.StructTag(fmt.Sprintf("json:%q", name))}})
+		}
+		t, _ = envelopes.LoadOrStore(shape, inner)
+	}
+	envelope := reflect.New(t.(reflect.Type))
+	if err := unmarshal(object, envelope.Interface()); err != nil {
+		return false, Describe(err, envelope.Interface())
+	}
+	member := envelope.Elem()
+	for member.Kind() == reflect.Struct {
+		member = member.Field(0)
+	}
+	if member.IsNil() {
+		return false, nil
+	}
+	reflect.ValueOf(v).Elem().Set(member.Elem())
+	return true, nil
+}
+
+type envelopeShape struct {
+	pointer reflect.Type
+	path    string
+}
+
+var envelopes sync.Map // envelopeShape to reflect.Type

@@ -1,5 +1,5 @@
 // Package key spells the keys of stored records. Users' databases hold these
-// spellings, so none may ever change.
+// spellings, so none may ever change. Module inbox calls these functions, so neither may their signatures.
 package key
 
 import (
@@ -12,12 +12,15 @@ import (
 )
 
 // Source names where events come from. Escaping keeps the separators out of its parts.
-func Source(receiver, provider, network string) string {
-	source := url.QueryEscape(receiver) + "/" + url.QueryEscape(provider)
-	if network != "" {
-		source += "@" + url.QueryEscape(network)
+func Source(receiver, tenant, provider, network string) string {
+	return at(receiver, tenant) + "/" + at(provider, network)
+}
+
+func at(name, place string) string {
+	if place == "" {
+		return url.QueryEscape(name)
 	}
-	return source
+	return url.QueryEscape(name) + "@" + url.QueryEscape(place)
 }
 
 // Event is a receiver's key for an event.

@@ -41,7 +41,7 @@ func Each(secrets []string, toKey func(string) ([]byte, error), use func(index i
 
 // SigningKeys reads the secrets that Scheme.Sign is given, as a verifier would.
 func SigningKeys(secrets []string, toKey func(string) ([]byte, error)) (keys []*mac.Key, err error) {
-	err = Each(secrets, toKey, func(_ int, _ string, key []byte) { keys = append(keys, mac.NewKey(key)) })
+	err = Each(secrets, toKey, func(_ int, _ string, key []byte) { keys = append(keys, mac.OneUse(key)) })
 	return keys, err
 }
 

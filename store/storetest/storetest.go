@@ -126,8 +126,8 @@ func recordsLast(p *probe) {
 }
 
 func textIsDistinct(p *probe) {
-	// As long as the key of a receiver with the longest name and id.
-	longest := strings.Repeat("%C3", 200) + strings.Repeat("k", 511)
+	// As long as the key of a worker with the longest names, tenant and id.
+	longest := strings.Repeat("%C3", 3*200) + strings.Repeat("k", 511)
 	texts := []string{
 		"a", "A", "a ", "á", "a\u0301", "山", "🙂", "🙃", "'", `"`, `\`, "'; DROP TABLE t; --", "%", "_", "*", "%25", "?", "$1",
 		":", "a:b", "{a}", "{a}b", "{}", "1", "01", "1.0", "done", "held:a", longest + "1", longest + "2",

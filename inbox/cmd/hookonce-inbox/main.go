@@ -27,7 +27,7 @@ DATABASE_URL must be a postgres:// URL or the path of a SQLite file.
   hookonce-inbox rerun KEY         runs a handled entry again, which repeats its effect
   hookonce-inbox delete KEY        removes an entry for good
 
-A filter is any of -state, -receiver, -type, -since and -until.
+A filter is any of -state, -receiver, -tenant, -type, -since and -until.
 
 `
 
@@ -71,6 +71,7 @@ func parse(args []string, out io.Writer) (*request, error) {
 	flags.SetOutput(io.Discard)
 	flags.StringVar((*string)(&r.filter.State), "state", "", fmt.Sprint("one of ", inbox.States()))
 	flags.StringVar(&r.filter.Receiver, "receiver", "", "the receiver's name")
+	flags.StringVar(&r.filter.Tenant, "tenant", "", "the tenant")
 	flags.StringVar(&r.filter.Type, "type", "", "the event's type")
 	flags.Func("since", "a time such as 2027-01-02 or 2027-01-02T15:04:05Z, or an age such as 2h; UTC unless it says otherwise", timeFlag(&r.filter.Since))
 	flags.Func("until", "like -since", timeFlag(&r.filter.Until))

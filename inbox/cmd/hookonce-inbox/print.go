@@ -122,6 +122,7 @@ func (p printer) entry(e inbox.Entry) error {
 			Key           string      `json:"key"`
 			ID            string      `json:"id"`
 			Receiver      string      `json:"receiver"`
+			Tenant        string      `json:"tenant,omitzero"`
 			Provider      string      `json:"provider"`
 			Type          string      `json:"type"`
 			State         inbox.State `json:"state"`
@@ -130,11 +131,11 @@ func (p printer) entry(e inbox.Entry) error {
 			NextAttemptAt time.Time   `json:"next_attempt_at,omitzero"`
 			LastError     string      `json:"last_error,omitzero"`
 			Body          []byte      `json:"body,omitzero"`
-		}{e.Key, d.ID, d.Receiver, d.Provider, d.Type, e.State, e.Attempts, e.ReceivedAt.UTC(), e.NextAttemptAt.UTC(), e.LastError, body})
+		}{e.Key, d.ID, d.Receiver, d.Tenant, d.Provider, d.Type, e.State, e.Attempts, e.ReceivedAt.UTC(), e.NextAttemptAt.UTC(), e.LastError, body})
 	}
 	table := p.table()
 	for _, line := range [][2]string{
-		{"key", e.Key}, {"id", d.ID}, {"receiver", d.Receiver}, {"provider", d.Provider}, {"type", d.Type}, {"state", string(e.State)},
+		{"key", e.Key}, {"id", d.ID}, {"receiver", d.Receiver}, {"tenant", d.Tenant}, {"provider", d.Provider}, {"type", d.Type}, {"state", string(e.State)},
 		{"attempts", strconv.Itoa(e.Attempts)}, {"received", moment(e.ReceivedAt)}, {"next attempt", moment(e.NextAttemptAt)},
 		{"last error", e.LastError}, {"body", string(body)},
 	} {

@@ -17,7 +17,7 @@ import (
 func TestThePartsThatNeedNoDatabaseRun(t *testing.T) {
 	var out strings.Builder
 	b := &bench{out: &out, rounds: 1, maxRequests: 2}
-	for _, part := range []func(){b.verify, b.middleware, b.refusals, b.loopback, b.calls} {
+	for _, part := range []func(){b.verify, b.middleware, b.senders, b.tenants, b.refusals, b.loopback, b.calls} {
 		out.Reset()
 		require.NotPanics(t, part)
 		assert.Contains(t, out.String(), "×")

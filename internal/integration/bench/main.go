@@ -20,6 +20,8 @@ var parts = []struct {
 }{
 	{"verify", (*bench).verify},
 	{"middleware", (*bench).middleware},
+	{"senders", (*bench).senders},
+	{"tenants", (*bench).tenants},
 	{"refusals", (*bench).refusals},
 	{"http", (*bench).loopback},
 	{"intx", (*bench).inTx},

@@ -23,7 +23,8 @@ type provider struct {
 	shaPasses int    // over the body, in Verify
 	peerCheck func(http.Header, []byte) error
 	// usual is the usual handler, for the sample's type or for body's.
-	usual func(sample bool) http.Handler
+	usual      func(sample bool) http.Handler
+	headerType string // for a sender whose type is a header
 }
 
 var (
@@ -31,13 +32,13 @@ var (
 		"Lumeo", hookonce.Lumeo{}, writer.payout, "payout.settled", 1, githubCheck,
 		func(bool) http.Handler {
 			return usualHandler(githubCheck, func(_ http.Header, e *envelope[lumeo.Payout]) string { return e.ID })
-		},
+		}, "",
 	}
 	lumaProvider = provider{
 		"Luma", hookonce.Luma{}, writer.guest, "guest.registered", 1, stripeCheck,
 		func(bool) http.Handler {
 			return usualHandler(stripeCheck, func(h http.Header, _ *envelope[luma.Guest]) string { return h.Get("Webhook-Id") })
-		},
+		}, "",
 	}
 	lumeusProvider = provider{
 		"Lumeus", hookonce.Lumeus{Network: "testnet"}, writer.contractEvent, "transfer", 2, lumeusCheck,
@@ -46,7 +47,7 @@ var (
 				return usualHandler(lumeusCheck, func(_ http.Header, e *lumeus.TokenTransfer) string { return e.ID })
 			}
 			return usualHandler(lumeusCheck, func(_ http.Header, e *lumeus.ContractEvent) string { return e.ID })
-		},
+		}, "",
 	}
 	providers = []provider{lumeoProvider, lumaProvider, lumeusProvider}
 )
@@ -75,7 +76,7 @@ func (b *bench) requests(p provider, size int, typeFirst bool, secret string) []
 		} else {
 			body := p.body(w, size)
 			expect(len(body), size)
-			event = hooktest.NewEvent(p.scheme, secret, body)
+			event = hooktest.NewEvent(p.scheme, secret, body).WithType(p.headerType)
 		}
 		var err error
 		requests[i].header, requests[i].body, err = event.Sign()

@@ -1,0 +1,43 @@
+package schemes
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/mac"
+)
+
+// Shopify is the scheme of Shopify's webhooks in JSON. The event's type is the
+// X-Shopify-Topic header, such as "orders/create", and the payload is the whole body.
+//
+// Shopify signs only the body. Whoever captures a request can send it again under
+// another id, topic and shop. An app has one secret for all of its shops, so
+// X-Shopify-Shop-Domain proves nothing and must not be the tenant.
+type Shopify struct{}
+
+func (Shopify) signer() bodySigner {
+	return bodySigner{
+		signature: "X-Shopify-Hmac-Sha256", id: "X-Shopify-Webhook-Id", eventType: "X-Shopify-Topic", form: "<32 bytes in base64>",
+		parse: mac.ParseBase64, spell: mac.Sum.Base64,
+	}
+}
+
+// Rules implements [hookonce.Scheme].
+func (s Shopify) Rules() (hookonce.Rules, error) {
+	return hookonce.Rules{
+		Provider: "shopify", Retention: 30 * day, AnswerWithin: 5 * time.Second, RetryWaits: doubling(8, 4*time.Hour),
+		AckUnhandled: true, UnsignedID: true, Replayable: true, SignatureHeaders: []string{s.signer().signature},
+	}, nil
+}
+
+// Key implements [hookonce.Scheme]. The key is the secret as text.
+func (Shopify) Key(secret string) ([]byte, error) { return []byte(secret), nil }
+
+// Verify implements [hookonce.Scheme].
+func (s Shopify) Verify(r hookonce.Request) (*hookonce.Delivery, error) { return s.signer().verify(r) }
+
+// Sign implements [hookonce.Scheme]. Shopify sends one signature, so the last secret signs.
+func (s Shopify) Sign(d *hookonce.Delivery, secrets ...string) (http.Header, error) {
+	return s.signer().sign(s, d, secrets)
+}
