@@ -27,7 +27,8 @@ type Config struct {
 	// nothing is cached. It cannot read the body, and under [Receiver.Receive] the
 	// request has only a context and headers.
 	//
-	// The tenant is part of every stored key. It has the limits of Name, and may be empty.
+	// The tenant is part of every stored key. It may be empty. It has at most 200 bytes,
+	// with no control character and no white space around it.
 	// Return the id as you have stored it, never as the request spells it: "7" and "07"
 	// would each run the same event. Two tenants must never share a secret, because a
 	// request for one could then be sent to the other.

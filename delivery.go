@@ -73,7 +73,7 @@ const maxIDBytes = 512
 
 // normalize sets the version, and makes sure that every store and queue can hold the delivery.
 func (d *Delivery) normalize() error {
-	d.Version, d.Tenant = 1, strings.TrimSpace(d.Tenant)
+	d.Version = 1
 	if d.Tenant != "" || d.PayloadPath != "" || d.PayloadField != "" {
 		d.Version = 2
 	}
@@ -96,9 +96,12 @@ func (d *Delivery) normalize() error {
 	return nil
 }
 
-const nameLimits = "must be UTF-8 of up to 200 bytes, with no control character"
+const nameLimits = "must be UTF-8 of up to 200 bytes, with no control character and no white space around it"
 
-func isName(text string) bool { return len(text) <= 200 && isPlainText(text) }
+// isName refuses white space at the ends, because trimming would make two tenants into one.
+func isName(text string) bool {
+	return len(text) <= 200 && isPlainText(text) && text == strings.TrimSpace(text)
+}
 
 // isPlainText refuses U+FFFD too: different broken ids all decode to it.
 func isPlainText(text string) bool {

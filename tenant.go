@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 
 	"github.com/hookonce/hookonce/internal/mac"
 	"github.com/hookonce/hookonce/internal/secret"
@@ -23,11 +22,10 @@ func (rc *Receiver) verifyForTenant(a *attempt, r *http.Request, body []byte) (*
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrSecretsUnavailable, err)
 	}
-	tenant = strings.TrimSpace(tenant)
 	keys, err := rc.verifier.parseSecrets(secrets, mac.OneUse)
 	switch {
 	case errors.Is(err, secret.ErrNone):
-		// The scheme gives the same error as for a forgery, so that nobody can find out which tenants exist.
+		// The scheme gives the same error as for a forgery, so that the answer does not say which tenants exist.
 		_, err = rc.verifier.verify(a.received, r.Header, body, nil, "")
 		return nil, fmt.Errorf("%w (SecretsFor gave no secret for tenant %.200q)", err, tenant)
 	case err != nil:

@@ -82,6 +82,7 @@ func TestSecretsThatCannotBeLookedUpLetNothingIn(t *testing.T) {
 		},
 		"index 1: it is a word for a missing value": func(*http.Request) (string, []string, error) { return "a", []string{secret, "null"}, nil },
 		"does not start with whsec_":                func(*http.Request) (string, []string, error) { return "a", []string{"hunter2"}, nil },
+		"no white space around it":                  func(*http.Request) (string, []string, error) { return "a\u00a0", []string{secret}, nil },
 		"the tenant must be":                        func(*http.Request) (string, []string, error) { return "a\nb", []string{secret}, nil },
 	} {
 		synctest.Test(t, func(t *testing.T) {

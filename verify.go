@@ -64,8 +64,11 @@ func (v *Verifier) verify(now time.Time, h http.Header, body []byte, keys []held
 	}
 	d = &p.delivery
 	d.Tenant = tenant
-	if err := d.normalize(); err != nil {
-		return nil, err
+	if unusable := d.normalize(); unusable != nil {
+		if !ignored {
+			return nil, unusable
+		}
+		d.ID = "" // an ignored request needs no id
 	}
 	return d, err
 }

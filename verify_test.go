@@ -342,7 +342,39 @@ func TestNothingCountsBeforeTheBodyIsAuthentic(t *testing.T) {
 	assert.Equal(t, 401, deliver(newRig(t, hasty{}).Handle(new(counter)), lumeoProvider.event()))
 }
 
+// deaf is a scheme that ignores every authentic request, and reads no id or type.
+type deaf struct{ hookonce.Lumeo }
+
+func (deaf) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
+	signature, _ := hex.DecodeString(r.Header("Signature"))
+	if _, err := r.Authenticate("", time.Time{}, signature); err != nil {
+		return nil, err
+	}
+	return nil, hookonce.ErrIgnored
+}
+
+func TestAnIgnoredRequestNeedsNoID(t *testing.T) {
+	r := post(http.Header{"Signature": {hexMAC(secret, "ping")}}, []byte("ping"))
+	assert.Equal(t, 204, serve(newRig(t, deaf{}).Handle(hookonce.HandlerFunc(explode)), r).Code)
+}
+
+// prefixed is a scheme whose id is made from a header, and is not the header itself.
+type prefixed struct{ hookonce.Luma }
+
+func (s prefixed) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
+	d, err := s.Luma.Verify(r)
+	if err == nil {
+		d.ID = "account:" + d.ID
+	}
+	return d, err
+}
+
 func TestASchemeWhoseRulesNameNoIDMember(t *testing.T) {
-	s := ruled{rules: hookonce.Rules{Provider: "own"}}
-	assert.Equal(t, "b", hooktest.NewEvent(s, secret, []byte(`{"id":"a","type":"t"}`)).WithID("b").Delivery().ID)
+	inBody := ruled{rules: hookonce.Rules{Provider: "own"}}
+	assert.Equal(t, "b", hooktest.NewEvent(inBody, secret, []byte(`{"id":"","type":"t"}`)).WithID("b").Delivery().ID)
+
+	body := []byte(`{"id":42,"type":"t"}`)
+	d := hooktest.NewEvent(prefixed{}, secret, body).WithID("b").Delivery()
+	assert.Equal(t, "account:b", d.ID)
+	assert.Equal(t, body, d.Body)
 }

@@ -12,7 +12,9 @@ import (
 	"crypto/sha256"
 	stdjson "encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,7 +51,7 @@ type Event struct {
 }
 
 // NewEvent returns the event that has this body. Where the id is a header, it is
-// made from the body. A Lumeus body of kind "test" makes a test delivery.
+// made from the body and the type. A Lumeus body of kind "test" makes a test delivery.
 func NewEvent(s hookonce.Scheme, secret string, body []byte) Event {
 	return Event{scheme: s, secrets: []string{secret}, body: body, twins: new(signingTimes)}
 }
@@ -129,7 +131,7 @@ func (e Event) Sign() (http.Header, []byte, error) {
 	}
 	d := &hookonce.Delivery{ID: e.id, Type: e.eventType, Body: bytes.Clone(e.body), SignedAt: cmp.Or(e.at, time.Now())}
 	if d.ID == "" {
-		sum := sha256.Sum256(e.body)
+		sum := sha256.Sum256(slices.Concat([]byte(e.eventType), e.body))
 		d.ID = fmt.Sprintf("evt_%x", sum[:10])
 	}
 	if e.stale {
@@ -152,24 +154,29 @@ func (e Event) Sign() (http.Header, []byte, error) {
 	return h, d.Body, nil
 }
 
-// signAs signs d, and asks the scheme whether that gave the event its id and type.
+// signAs signs d with its id in the right place, and asks the scheme whether the event has its type.
 func (e Event) signAs(d *hookonce.Delivery, idMember string) (h http.Header, err error) {
-	if e.id != "" && idMember != "" {
-		if d.Body, err = withMember(e.body, idMember, e.id); err != nil {
+	if e.id != "" && (idMember != "" || !e.idIsHeader(*d)) {
+		if d.Body, err = withMember(e.body, cmp.Or(idMember, "id"), e.id); err != nil {
 			return nil, err
 		}
 	}
-	if h, err = e.scheme.Sign(d, e.secrets...); err != nil || e.eventType == "" && (e.id == "" || idMember != "") {
+	if h, err = e.scheme.Sign(d, e.secrets...); err != nil || e.eventType == "" {
 		return h, err
 	}
-	switch got, _ := verifyAt(d.SignedAt, e.scheme, e.secrets, h, d.Body); {
-	case got == nil: // a test may want a request that is refused
-	case e.eventType != "" && got.Type != e.eventType:
+	// A test may want a request that is refused, so that is no error here.
+	if got, _ := verifyAt(d.SignedAt, e.scheme, e.secrets, h, d.Body); got != nil && got.Type != e.eventType {
 		return nil, fmt.Errorf("the scheme takes the type from the body, which says %q and not %q", got.Type, e.eventType)
-	case e.id != "" && got.ID != e.id && idMember == "": // the id is no header, and the scheme's Rules name no IDMember
-		return e.signAs(d, "id")
 	}
 	return h, nil
+}
+
+// idIsHeader reports whether another id changes the headers. It is for a scheme whose Rules name no IDMember.
+func (e Event) idIsHeader(d hookonce.Delivery) bool {
+	h, err := e.scheme.Sign(&d, e.secrets...)
+	d.ID += "x"
+	changed, changedErr := e.scheme.Sign(&d, e.secrets...)
+	return err != nil || changedErr != nil || !maps.EqualFunc(h, changed, slices.Equal)
 }
 
 func withMember(body []byte, name, value string) ([]byte, error) {

@@ -62,7 +62,7 @@ func (s StandardWebhooks) signingKey(text string) ([]byte, error) {
 	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
 	switch prefix += "_"; {
 	case prefix == publicPrefix && err == nil && len(key) == ed25519.PublicKeySize:
-		return key, nil
+		return key, checkOrder(key)
 	case prefix == privatePrefix && err == nil && (len(key) == ed25519.SeedSize || len(key) == ed25519.PrivateKeySize):
 		return ed25519.NewKeyFromSeed(key[:ed25519.SeedSize]), nil
 	case prefix == privatePrefix || strings.Contains(strings.ToLower(text), publicPrefix):

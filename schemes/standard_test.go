@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"encoding/base64"
+	"encoding/hex"
 	"net/http"
 	"strings"
 	"testing"
@@ -105,4 +106,26 @@ func TestRecordsUnderTheDefaultProviderNameHold(t *testing.T) {
 	rc, err := hookonce.NewReceiver(hookonce.Config{Name: "billing", Scheme: standard, Secrets: []string{secret}, Store: store})
 	require.NoError(t, err)
 	assert.Equal(t, 204, serve(rc.Handle(never), senders["standard"].event(secret).WithID("msg_1").Request("/")).Code)
+}
+
+func TestAKeyOfSmallOrderIsRefused(t *testing.T) {
+	ones := strings.Repeat("ff", 30)
+	for _, y := range []string{
+		strings.Repeat("00", 32), "01" + strings.Repeat("00", 31), "ec" + ones + "7f", "ed" + ones + "7f", "ee" + ones + "7f",
+		"26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc05",
+		"c7176a703d4dd84fba3c0b760d10670f2a2053fa2c39ccc64ec7fd7792ac037a",
+	} {
+		key, err := hex.DecodeString(y)
+		require.NoError(t, err)
+		for _, sign := range []byte{0, 0x80} {
+			key[31] |= sign
+			_, err = hookonce.NewVerifier(standard, "whpk_"+base64.StdEncoding.EncodeToString(key))
+			require.ErrorContains(t, err, "weak Ed25519 key", y)
+		}
+	}
+}
+
+func TestOneBodyWithTwoTypesIsTwoEvents(t *testing.T) {
+	order := hooktest.NewEvent(schemes.Shopify{}, hooktest.Secret, []byte(`{}`))
+	assert.NotEqual(t, order.WithType("orders/create").Delivery().ID, order.WithType("orders/paid").Delivery().ID)
 }
