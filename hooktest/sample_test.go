@@ -15,13 +15,14 @@ import (
 	"github.com/hookonce/hookonce/hooktest"
 )
 
-// requireHolds checks that every value in want that is not null is in got.
+// requireHolds checks that every member of want is in got. A null may have become a zero value.
 func requireHolds(t *testing.T, path string, want, got any) {
 	switch want := want.(type) {
 	case nil:
 	case map[string]any:
 		require.IsType(t, want, got, path)
 		for name, value := range want {
+			require.Contains(t, got, name, path)
 			requireHolds(t, path+"/"+name, value, got.(map[string]any)[name])
 		}
 	case []any:
@@ -93,4 +94,24 @@ func TestAnotherProvidersTopicHasNoSample(t *testing.T) {
 	assert.PanicsWithError(t,
 		`hooktest: no sample of "guest.updated" for lumeo; there are ["payout.confirmed" "payout.failed" "payout.manual_review" "payout.settled"]`,
 		func() { hooktest.Sample(hookonce.Lumeo{}, luma.GuestUpdated) })
+}
+
+func TestSamplesFollowTheProvidersRules(t *testing.T) {
+	for _, topic := range []hookonce.Topic[lumeus.TokenTransfer]{lumeus.Transfer, lumeus.Mint, lumeus.Burn, lumeus.Clawback} {
+		e, err := topic.Decode(hooktest.NewDelivery(testnet, hooktest.Sample(testnet, topic)))
+		require.NoError(t, err)
+		assert.Equal(t, new(1), e.Data.OperationIndex, topic)
+		assert.Equal(t, topic == lumeus.Transfer, e.Data.Issuer == "", topic)
+	}
+	s := hookonce.Luma{}
+	refund, err := luma.GuestRefunded.Decode(hooktest.NewDelivery(s, hooktest.Sample(s, luma.GuestRefunded)))
+	require.NoError(t, err)
+	assert.Equal(t, []string{refund.Data.EventTickets[1].ID}, refund.Data.Refund.InvalidatedEventTicketIDs)
+	choice := refund.Data.Event.RegistrationQuestions[1]
+	assert.Equal(t, "select", choice.QuestionType)
+	assert.True(t, choice.Multiple)
+
+	left, err := luma.CalendarPersonUnsubscribed.Decode(hooktest.NewDelivery(s, hooktest.Sample(s, luma.CalendarPersonUnsubscribed)))
+	require.NoError(t, err)
+	assert.Equal(t, left.Data.Email, left.Data.User.Email)
 }

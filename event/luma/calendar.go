@@ -16,6 +16,9 @@ type Listing struct {
 	Calendar *Calendar `json:"calendar"`  // on Luma only
 	Hosts    []Host    `json:"hosts"`     // on Luma only
 	HostName string    `json:"host_name"` // external only
+
+	// Deprecated: Luma has replaced it with ID.
+	APIID string `json:"api_id,omitzero"`
 }
 
 // Submission is a listing that waits for a calendar's approval.
@@ -37,6 +40,8 @@ type Calendar struct {
 	Name            string      `json:"name"`
 	URL             string      `json:"url"`
 	IsPersonal      bool        `json:"is_personal"`
+	LaunchStatus    string      `json:"launch_status"` // launched, coming-soon, archived
+	TintColor       string      `json:"tint_color"`    // such as #bb2dc7
 	Slug            string      `json:"slug"`
 	AvatarURL       string      `json:"avatar_url"`
 	Description     string      `json:"description"`
@@ -45,12 +50,14 @@ type Calendar struct {
 	InstagramHandle string      `json:"instagram_handle"`
 	TwitterHandle   string      `json:"twitter_handle"`
 	YouTubeHandle   string      `json:"youtube_handle"`
+	TikTokHandle    string      `json:"tiktok_handle"`
+	LinkedInHandle  string      `json:"linkedin_handle"` // a path, such as /company/example
 	Website         string      `json:"website"`
 	Coordinate      *Coordinate `json:"coordinate"`
 	Location        *Location   `json:"location"`
 }
 
-// Location is a calendar's home.
+// Location is the city in which a calendar is based.
 type Location struct {
 	City        string `json:"city"`
 	Region      string `json:"region"`
@@ -59,7 +66,7 @@ type Location struct {
 	Timezone    string `json:"timezone"`
 }
 
-// Person is a calendar's contact. For [CalendarPersonUnsubscribed] only Email is confirmed.
+// Person is a calendar's contact.
 type Person struct {
 	ID                  string      `json:"id"`
 	Email               string      `json:"email"`
@@ -72,10 +79,11 @@ type Person struct {
 	User                User        `json:"user"`
 }
 
-// Membership is a person's standing with a calendar.
+// Membership says whether a person is a member of a calendar.
 type Membership struct {
-	Status                   string `json:"status"`
-	CalendarMembershipTierID string `json:"calendar_membership_tier_id"`
+	Status                   string   `json:"status"` // approved, pending, approved-pending-payment, declined
+	CalendarMembershipTierID string   `json:"calendar_membership_tier_id"`
+	RegistrationAnswers      []Answer `json:"registration_answers"`
 }
 
 // User is a person's Luma account.

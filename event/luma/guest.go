@@ -14,7 +14,7 @@ type Guest struct {
 	UserFirstName string `json:"user_first_name"`
 	UserLastName  string `json:"user_last_name"`
 	PhoneNumber   string `json:"phone_number"`
-	CheckInQRCode string `json:"check_in_qr_code"` // grants entry: keep it out of logs
+	CheckInQRCode string `json:"check_in_qr_code"` // It lets its holder in, so keep it out of logs.
 
 	// ApprovalStatus is approved, pending_approval, invited, declined, waitlist or session.
 	ApprovalStatus string     `json:"approval_status"`
@@ -25,6 +25,10 @@ type Guest struct {
 	EthAddress    string `json:"eth_address"`
 	SolanaAddress string `json:"solana_address"`
 	UTMSource     string `json:"utm_source"`
+	// AttributionParams holds the tracking parameters of the link that the guest came by.
+	AttributionParams map[string]string `json:"attribution_params"`
+	// Deprecated: Luma has deprecated it.
+	CustomSource string `json:"custom_source,omitzero"`
 
 	RegistrationAnswers []Answer `json:"registration_answers"`
 	EventTickets        []Ticket `json:"event_tickets"`
@@ -32,8 +36,8 @@ type Guest struct {
 	Event               Event    `json:"event"`
 }
 
-// GuestTicket is a guest with one of their tickets. Tell tickets apart by
-// EventTicket.ID: ID names the guest.
+// GuestTicket is a guest with one of their tickets. ID is the id of the guest, so
+// use EventTicket.ID to tell tickets apart.
 type GuestTicket struct {
 	Guest
 	EventTicket Ticket `json:"event_ticket"`
@@ -45,11 +49,14 @@ type GuestRefund struct {
 	Refund Refund `json:"refund"`
 }
 
-// Refund is money paid back. Its fields are unconfirmed.
+// Refund is money that was paid back.
 type Refund struct {
-	Amount             Number `json:"amount"`
-	Currency           string `json:"currency"`
+	Amount   Number `json:"amount"` // in minor units, such as cents
+	Currency string `json:"currency"`
+	// EventTicketOrderID is empty if all of the guest's charges were refunded.
 	EventTicketOrderID string `json:"event_ticket_order_id"`
+	// InvalidatedEventTicketIDs lists the tickets that the refund made invalid.
+	InvalidatedEventTicketIDs []string `json:"invalidated_event_ticket_ids"`
 }
 
 // Ticket admits one person. Luma does not state the unit of its amounts.
@@ -62,19 +69,23 @@ type Ticket struct {
 	AmountTax         Number     `json:"amount_tax"`
 	Currency          string     `json:"currency"`
 	IsCaptured        bool       `json:"is_captured"`
-	CheckedInAt       *time.Time `json:"checked_in_at"` // nil: not checked in
+	CheckedInAt       *time.Time `json:"checked_in_at"` // It is nil until the guest checks in.
+	// Deprecated: Luma has replaced it with ID.
+	APIID string `json:"api_id,omitzero"`
 }
 
-// Order is one purchase of tickets. Luma does not state the unit of its amounts.
+// Order is one purchase of tickets. Its amounts are in minor units, such as cents.
 type Order struct {
 	ID             string  `json:"id"`
 	Amount         Number  `json:"amount"`
 	AmountDiscount Number  `json:"amount_discount"`
 	AmountTax      Number  `json:"amount_tax"`
-	AmountRefunded Number  `json:"amount_refunded"` // unconfirmed
+	AmountRefunded Number  `json:"amount_refunded"` // the sum of all refunds so far
 	Currency       string  `json:"currency"`
 	IsCaptured     bool    `json:"is_captured"`
 	CouponInfo     *Coupon `json:"coupon_info"`
+	// Deprecated: Luma has replaced it with ID.
+	APIID string `json:"api_id,omitzero"`
 }
 
 // Coupon is the discount on an order.
@@ -93,6 +104,9 @@ type Answer struct {
 	Label        string          `json:"label"`
 	QuestionType string          `json:"question_type"`
 	Value        json.RawMessage `json:"value,omitzero"`
+	// Multiple and Multiline are those of the [Question].
+	Multiple  bool `json:"multiple"`
+	Multiline bool `json:"multiline"`
 }
 
 // Company is the answer to a question about work.

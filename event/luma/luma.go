@@ -1,26 +1,26 @@
 // Package luma holds the topics and payloads of Luma's calendar, event, guest and
 // ticket webhooks.
 //
-// A field that is null or absent keeps its zero value; where zero would mean
-// something else, the field is a pointer. Enumerations are plain strings, because
-// Luma adds to them. A currency is spelled like "usd" or "solana_usdc".
+// A field that is null or absent keeps its zero value. Where zero would mean
+// something else, the field is a pointer. Fields with a fixed set of values are plain
+// strings, because Luma adds new values. A currency is spelled like "usd" or "solana_usdc".
 package luma
 
 import "github.com/hookonce/hookonce"
 
 // Luma's events. One registration sends GuestRegistered, GuestUpdated and a
-// TicketRegistered for each ticket, at once and in no order.
+// TicketRegistered for each ticket, at the same time and in any order.
 const (
 	EventCreated hookonce.Topic[Event] = "event.created"
-	// EventUpdated covers ticket types too, but not registrations.
+	// EventUpdated is also sent when a ticket type changes, but not when a guest registers.
 	EventUpdated  hookonce.Topic[Event] = "event.updated"
 	EventCanceled hookonce.Topic[Event] = "event.canceled"
 
 	// GuestRegistered comes once for a person, and again if they cancel and return.
 	GuestRegistered hookonce.Topic[Guest] = "guest.registered"
-	// GuestUpdated covers new registrations and check-ins, but not profile edits.
+	// GuestUpdated is also sent for a new registration and a check-in, but not when a guest edits their profile.
 	GuestUpdated hookonce.Topic[Guest] = "guest.updated"
-	// GuestRefunded covers partial refunds, but not those made in Stripe's dashboard.
+	// GuestRefunded is sent for partial refunds too, but not for refunds made in Stripe's dashboard.
 	GuestRefunded hookonce.Topic[GuestRefund] = "guest.refunded"
 	// TicketRegistered comes once for each ticket.
 	TicketRegistered hookonce.Topic[GuestTicket] = "ticket.registered"

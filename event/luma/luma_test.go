@@ -52,7 +52,42 @@ func TestNumbersStayExact(t *testing.T) {
 	}
 	tenth, _ := luma.Number("0.1").Rat()
 	assert.Zero(t, tenth.Cmp(big.NewRat(1, 10)))
-	require.ErrorContains(t, json.Unmarshal([]byte(`"12"`), new(luma.Number)), "not a JSON number")
+}
+
+func TestANumberCanArriveAsAString(t *testing.T) {
+	for text, want := range map[string]luma.Number{`"12"`: "12", `" -1.5e3 "`: "-1.5e3", `"\u0037"`: "7", `""`: ""} {
+		assert.Equal(t, want, decode(t, luma.GuestRefunded, `{"refund":{"amount":`+text+`}}`).Refund.Amount, text)
+	}
+	for _, text := range []string{`"12 euros"`, `"1,5"`, `"0x10"`, `"-"`, `"true"`, `true`, `[1]`} {
+		require.ErrorContains(t, json.Unmarshal([]byte(text), new(luma.Number)), "not a number", text)
+	}
+}
+
+func TestCoordinatesCanBeNumbersOrStrings(t *testing.T) {
+	e := decode(t, luma.EventUpdated, `{"geo_latitude":38.7,"geo_longitude":"-9.1","coordinate":{"latitude":"38.7","longitude":-9.1}}`)
+	assert.Equal(t, &luma.Coordinate{Latitude: 38.7, Longitude: -9.1}, e.Coordinate)
+	written, err := json.Marshal(e)
+	require.NoError(t, err)
+	assert.Contains(t, string(written), `"geo_latitude":"38.7","geo_longitude":"-9.1"`)
+
+	e = decode(t, luma.EventUpdated, `{"geo_latitude":null,"geo_longitude":"","coordinate":{"latitude":null}}`)
+	assert.Equal(t, luma.Event{Coordinate: &luma.Coordinate{}}, e)
+}
+
+func TestRareFieldsAreKept(t *testing.T) {
+	guest := decode(t, luma.GuestUpdated, `{"custom_source":"poster","attribution_params":{"ref":null},
+		"event_tickets":[{"api_id":"t"}],"event_ticket_orders":[{"api_id":"o"}],
+		"event":{"registration_questions":[{"multiline":true,"terms":{"content_md":"Be kind."},
+			"source":{"type":"calendar","calendar_api_id":"cal-1","question_id":"q"}}]}}`)
+	assert.Equal(t, []luma.Question{{
+		Multiline: true, Terms: &luma.Terms{ContentMD: "Be kind."},
+		Source: &luma.QuestionSource{Type: "calendar", CalendarAPIID: "cal-1", QuestionID: "q"},
+	}}, guest.Event.RegistrationQuestions)
+	written, err := json.Marshal(guest)
+	require.NoError(t, err)
+	for _, member := range []string{`"custom_source":"poster"`, `"ref":""`, `"api_id":"t"`, `"api_id":"o"`} {
+		assert.Contains(t, string(written), member)
+	}
 }
 
 func TestAnswersGoByTheirJSON(t *testing.T) {

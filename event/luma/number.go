@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Number is an amount or a count, exactly as Luma spelled it: none is promised to
-// be an integer. It is empty if the field was null or absent, which is not zero.
+// Number is an amount or a count, exactly as Luma wrote it. Luma does not promise that
+// it is a whole number. It is empty if the field was null or absent, which is not the same as zero.
 type Number string
 
 // Int64 returns n if it is a whole number that fits.
@@ -51,14 +51,22 @@ func (n Number) MarshalJSON() ([]byte, error) {
 	return json.Marshal(json.Number(n))
 }
 
-// UnmarshalJSON reads a JSON number or null.
+// UnmarshalJSON reads a JSON number, a string that holds one, or null. An empty string is like null.
 func (n *Number) UnmarshalJSON(text []byte) error {
-	switch {
-	case string(text) == "null":
-	case len(text) > 0 && (text[0] == '-' || '0' <= text[0] && text[0] <= '9'):
-		*n = Number(text)
-	default:
-		return errors.New("luma: not a JSON number")
+	if string(text) == "null" {
+		return nil
 	}
+	if !startsNumber(text) {
+		var inside string
+		err := json.Unmarshal(text, &inside)
+		if text = []byte(strings.TrimSpace(inside)); err != nil || len(text) > 0 && (!startsNumber(text) || !json.Valid(text)) {
+			return errors.New("luma: not a number")
+		}
+	}
+	*n = Number(text)
 	return nil
+}
+
+func startsNumber(text []byte) bool {
+	return len(text) > 0 && (text[0] == '-' || '0' <= text[0] && text[0] <= '9')
 }

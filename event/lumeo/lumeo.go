@@ -1,6 +1,6 @@
 // Package lumeo holds the topics and the payload of Lumeo's payout events.
 //
-// Events come in no order: a payout can be settled before it is confirmed.
+// Events come in any order, so "settled" can arrive before "confirmed".
 package lumeo
 
 import (

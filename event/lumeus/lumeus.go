@@ -3,7 +3,7 @@
 // Worthless tokens, and assets that copy a well-known code, send "transfer" events
 // too. Before you credit one, ask [TokenTransfer.Received].
 //
-// A field that is null or absent keeps its zero value; where zero would mean
+// A field that is null or absent keeps its zero value. Where zero would mean
 // something else, the field is a pointer.
 package lumeus
 
@@ -17,6 +17,7 @@ import (
 
 // Lumeus's events.
 const (
+	// Transfer is also sent for trades, claimable balances and liquidity pools.
 	Transfer hookonce.Topic[TokenTransfer] = "transfer"
 	// Mint is also how a payment from an asset's issuer arrives.
 	Mint     hookonce.Topic[TokenTransfer] = "mint"
@@ -42,7 +43,7 @@ func Contract(name string) hookonce.Topic[ContractEvent] {
 
 const provider = "lumeus"
 
-// LedgerEvent is what every event but a test has.
+// LedgerEvent holds the fields that every event has, except for a test.
 type LedgerEvent struct {
 	ID       string    `json:"id"`
 	Kind     string    `json:"kind"`
@@ -59,19 +60,19 @@ func (*LedgerEvent) WebhookProvider() string { return provider }
 type Transaction struct {
 	TxHash         string `json:"tx_hash"`
 	TxIndex        int    `json:"tx_index"`
-	OperationIndex *int   `json:"operation_index,omitzero"` // nil for a fee
+	OperationIndex *int   `json:"operation_index,omitzero"` // It starts at 1, and is nil for a fee.
 	MemoType       string `json:"memo_type,omitzero"`
 	Memo           string `json:"memo,omitzero"`
 	MemoXDR        string `json:"memo_xdr,omitzero"`
 }
 
-// RawAmount is a decimal integer in a token's smallest unit. It can pass 64 bits.
+// RawAmount is a decimal integer in a token's smallest unit. It can be too large for 64 bits.
 type RawAmount string
 
 // Int returns the amount, or false if it is empty or not an integer.
 func (a RawAmount) Int() (value *big.Int, ok bool) { return new(big.Int).SetString(string(a), 10) }
 
-// ContractEvent is whatever a contract emitted. Nothing vouches for its content.
+// ContractEvent is whatever a contract emitted. Anyone can deploy a contract, so do not trust its content.
 type ContractEvent struct {
 	LedgerEvent
 	Transaction
@@ -82,15 +83,15 @@ type ContractEvent struct {
 	DataXDR         string            `json:"data_xdr"`   // base64
 }
 
-// Balance is a holder's new balance of one asset. Of several for the same holder
-// and asset, the one with the highest Ledger wins.
+// Balance is a holder's new balance of one asset. If several arrive for the same
+// holder and asset, the one with the highest Ledger is current.
 type Balance struct {
 	LedgerEvent
 	Holder             string    `json:"holder"`
 	Asset              string    `json:"asset"`
 	ContractAddress    string    `json:"contract_address,omitzero"`
-	Balance            string    `json:"balance,omitzero"`  // a decimal; empty when Decimals is nil
-	Decimals           *int      `json:"decimals,omitzero"` // nil: not known
+	Balance            string    `json:"balance,omitzero"`  // It is a decimal number, or empty if Decimals is nil.
+	Decimals           *int      `json:"decimals,omitzero"` // It is nil if Lumeus does not know it.
 	BalanceRaw         RawAmount `json:"balance_raw"`
 	PreviousBalanceRaw RawAmount `json:"previous_balance_raw"`
 	Source             string    `json:"source"` // ledger_entry, token_storage

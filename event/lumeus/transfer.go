@@ -10,14 +10,15 @@ type TokenTransfer struct {
 	LedgerEvent
 	Transaction
 	ContractAddress string `json:"contract_address,omitzero"`
-	Asset           string `json:"asset,omitzero"` // "native" or "CODE:ISSUER"; empty for a custom token
-	Issuer          string `json:"issuer,omitzero"`
-	From            string `json:"from,omitzero"` // empty for a mint
-	To              string `json:"to,omitzero"`   // empty for a burn, clawback or fee
+	Asset           string `json:"asset,omitzero"`  // "native" or "CODE:ISSUER"; empty for a custom token
+	Issuer          string `json:"issuer,omitzero"` // only on a mint, burn or clawback
+	From            string `json:"from,omitzero"`   // empty for a mint
+	To              string `json:"to,omitzero"`     // empty for a burn, clawback or fee
 
 	Amount    string    `json:"amount"` // a decimal; not scaled for a custom token
 	AmountRaw RawAmount `json:"amount_raw"`
 
+	// A deposit to a muxed address has no memo. It names its customer in ToMuxedID.
 	ToMuxedID      string `json:"to_muxed_id,omitzero"`
 	ToMuxedAddress string `json:"to_muxed_address,omitzero"`
 	ToMuxedText    string `json:"to_muxed_text,omitzero"`
@@ -26,9 +27,9 @@ type TokenTransfer struct {
 
 // Received reports whether account gained a positive amount of exactly this asset,
 // by a transfer from someone else or by a mint. account may be a muxed address.
-// asset is "native", "CODE:ISSUER" or a token's contract address; a code alone
-// never matches. Both are compared exactly, as on the chain, but for white space
-// around them.
+// asset is "native", "CODE:ISSUER" or a token's contract address. A code alone
+// never matches. Both are compared exactly, as on the chain, except for white space
+// around them. It is also true for the proceeds of a trade.
 func (t *TokenTransfer) Received(account, asset string) bool {
 	account, asset = strings.TrimSpace(account), strings.TrimSpace(asset)
 	if account == "" || asset == "" || t.Kind != "token_transfer" || t.From == t.To {
