@@ -1,3 +1,5 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 ROOT := github.com/hookonce/hookonce
 MODULES := . inbox examples/inbox internal/integration
 GOLANGCI_VERSION := v2.15.0
@@ -7,19 +9,30 @@ API_GO := GOTOOLCHAIN=go1.26.8
 # A record for each module that users import. Outside the workspace, the root's leaves the others out.
 ROOT_API = GOWORK=off $(API_GO) go tool apidiff -m $(1) .ci/api.export $(ROOT)
 INBOX_API = $(API_GO) go tool apidiff $(1) .ci/inbox-api.export $(ROOT)/inbox
+NEXT_GO := go1.27.2
 FUZZTIME := 30s
 
-.PHONY: demo test lint api-check api bench fuzz crash
+.PHONY: demo test test-next lint api-check api bench fuzz crash
 
 demo:
 	go run ./examples/quickstart
 	go run ./examples/inbox/demo
 
-# The last line names no package, so that go test shows what was skipped and why.
+# Prints each test's name as it ends, and why it was skipped.
+PROGRESS := -v | grep --line-buffered -Ev '^(=== | +--- PASS)'
+
+test: export GORACE := atexit_sleep_ms=0
 test:
-	go test -race ./... ./inbox/... ./examples/inbox/... ./internal/integration/bench
-	go test -run '^TestAllocations' .
-	cd internal/integration && go test -race -timeout 30m
+	@echo '== The library, the inbox and the examples, with the race detector'
+	@go test -race ./... ./inbox/... ./examples/inbox/... ./internal/integration/bench | grep --line-buffered -v 'no test files'
+	@echo '== Allocations'
+	@go test -run '^TestAllocations' .
+	@echo '== Real PostgreSQL, SQLite and Redis, frameworks, and the code in the docs'
+	@cd internal/integration && go test -race -parallel 8 -timeout 30m $(PROGRESS)
+
+# The JSON code underneath is different in Go 1.27.
+test-next:
+	GOTOOLCHAIN=$(NEXT_GO) go test ./...
 
 lint: api-check $(GOLANGCI)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }

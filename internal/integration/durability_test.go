@@ -22,6 +22,7 @@ import (
 )
 
 func TestNoDoneFromARowThatTheStandbyLacks(t *testing.T) {
+	t.Parallel() // it mostly waits
 	eachBackend(t, postgresKinds, func(t *testing.T, b backend) {
 		t.Parallel()
 		admin := b.migrated(t)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,14 +36,16 @@ func started(t *testing.T) func(*servers.Server, error) *servers.Server {
 	return func(s *servers.Server, err error) *servers.Server {
 		t.Helper()
 		if errors.Is(err, servers.ErrNotInstalled) && os.Getenv("CI") != "true" {
-			fmt.Printf("SKIP %s: %v\n", t.Name(), err) // t.Skip alone is silent without -v
-			t.SkipNow()
+			t.Skip(err)
 		}
 		require.NoError(t, err)
 		t.Cleanup(s.Close)
 		return s
 	}
 }
+
+// cluster is what each PostgreSQL server starts as a copy of.
+var cluster *servers.Template
 
 // A backend is an empty database of one test's own.
 type backend struct {
@@ -57,6 +60,10 @@ func newBackend(t *testing.T, kind string) backend {
 	}
 	if kind == "mattn" { // the other SQLite driver, with its default settings but for WAL
 		return backend{kind: kind, source: "file:" + filepath.Join(t.TempDir(), "test.db") + "?_journal_mode=WAL"}
+	}
+	if cluster != nil && slices.Contains(postgresKinds, kind) {
+		s := started(t)(cluster.Start())
+		return backend{kind, servers.PostgresURL(s.Addr, "postgres"), s}
 	}
 	source, s, err := servers.NewDatabase(kind, t.TempDir())
 	if kind != "sqlite" {

@@ -77,6 +77,7 @@ func (in testInbox) ids(f inbox.Filter) (ids []string) {
 }
 
 func TestTheLifeOfAnEntry(t *testing.T) {
+	t.Parallel() // it mostly waits
 	eachBackend(t, txKinds, func(t *testing.T, b backend) {
 		c := b.migrated(t)
 		var failure atomic.Pointer[error]
@@ -222,6 +223,7 @@ func TestARescuedJobThatStillRunsHasOneEffect(t *testing.T) {
 
 // River's own timers run by synctest's clock here.
 func TestRiversMaintenanceRescuesAndKeeps(t *testing.T) {
+	t.Parallel() // it mostly waits
 	synctest.Test(t, func(t *testing.T) {
 		b := newBackend(t, "sqlite")
 		c := b.migrated(t)

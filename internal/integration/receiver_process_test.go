@@ -27,7 +27,11 @@ func TestMain(m *testing.M) {
 	if mode := os.Getenv("RECEIVER_MODE"); mode != "" {
 		log.Fatal(runReceiver(mode))
 	}
-	os.Exit(m.Run())
+	// After an error, each test that needs PostgreSQL meets the same one, and reports it.
+	if cluster, _ = servers.NewTemplate(); cluster != nil {
+		defer cluster.Close()
+	}
+	m.Run()
 }
 
 // speedUp is how much faster time runs in the crash test, for retries and claims alike.

@@ -287,6 +287,7 @@ func requireSoonDuplicate(t *testing.T, rc *hookonce.Receiver, e hooktest.Event)
 }
 
 func TestARecordOutwaitsAPoolFullOfHandlersQueries(t *testing.T) {
+	t.Parallel() // it mostly waits
 	c := newBackend(t, "postgres").migrated(t)
 	c.DB.SetMaxOpenConns(1)
 	rc := newReceiver(t, hookonce.Luma{}, c.Store)

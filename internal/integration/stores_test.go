@@ -22,12 +22,14 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	t.Parallel() // it mostly waits
 	eachBackend(t, allKinds, func(t *testing.T, b backend) {
 		require.NoError(t, storetest.Check(t.Context(), b.migrated(t).Store))
 	})
 }
 
 func TestPgBouncerInTransactionMode(t *testing.T) {
+	t.Parallel() // it mostly waits
 	b := newBackend(t, "pgbouncer")
 	for _, b.kind = range postgresKinds {
 		migrateAtOnce(t, b)
@@ -45,6 +47,7 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 }
 
 func TestRedisCluster(t *testing.T) {
+	t.Parallel() // it mostly waits
 	var nodes []*redis.Client
 	var addrs []string
 	for _, slots := range [][2]int{{0, 5000}, {5001, 10000}, {10001, 16383}} {
@@ -138,6 +141,7 @@ func requireOutage(t *testing.T, store hookonce.Store, fail, mend func()) {
 }
 
 func TestAStoreThatIsDown(t *testing.T) {
+	t.Parallel() // it mostly waits
 	eachBackend(t, []string{"postgres", "pgx", "redis"}, func(t *testing.T, b backend) {
 		requireOutage(t, b.migrated(t).Store, b.server.Crash, func() { require.NoError(t, b.server.Start()) })
 	})
@@ -169,6 +173,8 @@ func relay(t *testing.T, addr string, mute *atomic.Bool) string {
 			}
 			go func() {
 				defer client.Close()
+				// pgx waits 15 seconds for a connection whose goodbye was muted.
+				context.AfterFunc(t.Context(), func() { _ = client.Close() })
 				if server, err := net.Dial("tcp", addr); err == nil {
 					defer server.Close()
 					go func() { _, _ = io.Copy(client, server) }()
@@ -181,6 +187,7 @@ func relay(t *testing.T, addr string, mute *atomic.Bool) string {
 }
 
 func TestAStoreThatNeverAnswers(t *testing.T) {
+	t.Parallel() // it mostly waits
 	eachBackend(t, append([]string{"mattn"}, allKinds...), func(t *testing.T, b backend) {
 		t.Parallel()
 		if b.server == nil { // SQLite hangs when somebody keeps the write lock

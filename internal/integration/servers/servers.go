@@ -32,22 +32,54 @@ type Server struct {
 	exited  chan struct{}
 }
 
-// Postgres starts PostgreSQL with its default durability. Any local user may connect as "test".
-func Postgres() (*Server, error) {
+// A Template is an empty PostgreSQL cluster. A copy of it starts much sooner than a new cluster.
+type Template struct {
+	folder  *Server
+	program string
+}
+
+// NewTemplate makes a cluster with the default durability. Any local user may connect as "test".
+func NewTemplate() (*Template, error) {
 	initdb, err := find("initdb", "postgresql", "/usr/lib/postgresql/*/bin")
 	if err != nil {
 		return nil, err
 	}
+	s, _, err := prepare()
+	if err != nil {
+		return nil, err
+	}
+	if out, err := s.cmd(initdb, "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync").CombinedOutput(); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("initdb: %w: %s", err, out)
+	}
+	return &Template{s, filepath.Join(filepath.Dir(initdb), "postgres")}, nil
+}
+
+// Start runs PostgreSQL on a copy of the template.
+func (t *Template) Start() (*Server, error) {
 	s, port, err := prepare()
 	if err != nil {
 		return nil, err
 	}
 	data := filepath.Join(s.dir, "data")
-	if out, err := s.cmd(initdb, "-D", data, "-U", "test", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync").CombinedOutput(); err != nil {
+	if out, err := s.cmd("cp", "-pR", filepath.Join(t.folder.dir, "data"), data).CombinedOutput(); err != nil {
 		s.Close()
-		return nil, fmt.Errorf("initdb: %w: %s", err, out)
+		return nil, fmt.Errorf("cp: %w: %s", err, out)
 	}
-	return s.launchPostgres(filepath.Join(filepath.Dir(initdb), "postgres"), data, port, "ready to accept connections")
+	return s.launchPostgres(t.program, data, port, "ready to accept connections")
+}
+
+// Close removes the template. Its copies go on.
+func (t *Template) Close() { t.folder.Close() }
+
+// Postgres starts one PostgreSQL server.
+func Postgres() (*Server, error) {
+	template, err := NewTemplate()
+	if err != nil {
+		return nil, err
+	}
+	defer template.Close()
+	return template.Start()
 }
 
 // Standby starts a copy of primary that streams from it. It becomes synchronous
