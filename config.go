@@ -20,7 +20,8 @@ type Config struct {
 	Name string
 	// Scheme is required. It holds the provider's rules.
 	Scheme Scheme
-	// Secrets is read as by [NewVerifier]. It is required, unless SecretsFor is set.
+	// Secrets are the secrets that the provider may sign with. [NewVerifier] says how they are
+	// read. At least one is required, unless SecretsFor is set.
 	Secrets []string
 	// SecretsFor replaces Secrets where each of your customers, or tenants, has secrets
 	// of its own. It is called for every request, before the signature is checked, and
@@ -36,25 +37,27 @@ type Config struct {
 	// For an unknown tenant, return no secrets and no error. The answer is then that of a
 	// forgery. An error, or a secret that is not usable, is an [ErrSecretsUnavailable].
 	SecretsFor func(r *http.Request) (tenant string, secrets []string, err error)
-	// Store is required. [NewMemoryStore] needs no database, but it forgets.
+	// Store is required. [NewMemoryStore] needs no database, but forgets everything at a
+	// restart.
 	Store Store
 
 	// Logger gets one line for each request, and never a signature or a payload.
 	// Success is logged at debug level. The default is [slog.Default].
 	Logger *slog.Logger
-	// Timeout is how long the handler may run. The claim lasts 10 seconds longer,
-	// and must end before the provider's retries do. The default is 30 seconds.
+	// Timeout is how long the handler may run. After a crash, the event stays claimed for this
+	// time and 10 seconds more, which must be less than the time for which the provider
+	// retries. The default is 30 seconds.
 	Timeout time.Duration
 	// MaxBodyBytes is the largest body accepted. The default is [Rules.MaxBodyBytes].
 	MaxBodyBytes int64
 	// Retention is how long a handled event is remembered. It must cover the
 	// provider's retries and the clock tolerance. The default is [Rules.Retention].
 	Retention time.Duration
-	// HandleTests passes test deliveries to the handler, with no claim and no
-	// record. By default they are verified, answered and dropped.
+	// HandleTests passes test deliveries to the handler. They are not stored, so a copy runs
+	// again. By default they are verified and answered, and reach no handler.
 	HandleTests bool
-	// OnResult, if set, is called once for each request, on its goroutine. Its
-	// context has the request's values, and does not end when the sender hangs up.
+	// OnResult, if set, is called once for each request, on its goroutine. Its context has the
+	// request's values, and does not end when the provider stops waiting.
 	OnResult func(context.Context, Result)
 }
 

@@ -46,15 +46,16 @@ func FromContext(ctx context.Context) (*Delivery, bool) {
 	return nil, false
 }
 
-// CompleteClaim is for authors of stores, to build a CompleteTx on: a call that
-// records the handler's event as done inside the handler's own transaction.
+// CompleteClaim is for authors of stores who want to offer a CompleteTx. That is a call
+// which records the handler's event as done inside the handler's own transaction.
 //
-// write must record key as done for keep in that transaction and return true, or
-// return false if a done record exists. Then CompleteClaim returns [ErrDuplicate],
-// the transaction must roll back, and the receiver answers 204 whatever the
-// handler returns. Outside a claimed delivery it returns [ErrNotClaimed].
+// write must record key as done for the time keep, in that transaction, and return true.
+// If the key is already done, it must return false. CompleteClaim then returns
+// [ErrDuplicate], the transaction must roll back, and the receiver answers 204 whatever
+// the handler returns. If ctx is not that of a running handler, CompleteClaim returns
+// [ErrNotClaimed].
 //
-// A handler that succeeds although its record did not commit counts as failed.
+// A handler that returns nil although its record did not commit counts as failed.
 func CompleteClaim(ctx context.Context, write func(key string, keep time.Duration) (written bool, err error)) error {
 	a, ok := ctx.Value(seam.AttemptKey{}).(*attempt)
 	if !ok || a.owner == "" || a.ended.Load() {

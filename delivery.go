@@ -9,8 +9,8 @@ import (
 	"unicode/utf8"
 )
 
-// A Delivery is one authentic event. It holds no secret or signature, and it
-// survives encoding/json with its body byte for byte, so it can wait in any queue.
+// A Delivery is one verified event. It holds no secret or signature. It can be encoded
+// with encoding/json and decoded with its body unchanged, so it can wait in any queue.
 type Delivery struct {
 	// Version is the format of the JSON form.
 	Version FormatVersion `json:"version"`
@@ -19,7 +19,7 @@ type Delivery struct {
 	// Type is the provider's name for the event. A Lumeus event that is not a
 	// token transfer, a balance or a test has "<kind>:<type>".
 	Type string `json:"type"`
-	// Test marks an event that the provider made up to try the endpoint.
+	// Test says that the provider made up this event to try the endpoint.
 	Test bool `json:"test,omitzero"`
 	// Body is the request body, exactly as received.
 	Body []byte `json:"body"`
@@ -40,8 +40,8 @@ type Delivery struct {
 	Tenant string `json:"tenant,omitzero"`
 	// Network is "testnet" or "mainnet" for Lumeus, and empty for the other providers.
 	Network string `json:"network,omitzero"`
-	// Receiver is the name of the receiver that first took the delivery in.
-	// It is empty for one that comes straight from a [Verifier].
+	// Receiver is the name of the receiver through which the delivery came in. It is empty for
+	// a delivery that comes straight from a [Verifier].
 	Receiver string `json:"receiver,omitzero"`
 	// SignedAt is the signed time of this attempt, or zero where none is signed.
 	SignedAt time.Time `json:"signed_at,omitzero"`

@@ -1,24 +1,37 @@
-// Package hookonce receives webhooks from Lumeo, Luma and Lumeus. No forged
-// request reaches your code, no acknowledged event is lost, and no duplicate is
-// handled again.
+// Package hookonce receives webhooks from Lumeo, Luma, Lumeus and other providers.
+// It checks each signature, skips duplicates, and gives your code a typed event.
 //
-// A [Receiver] serves one endpoint. It reads the body, checks the signature by the
-// provider's [Scheme], claims the event in a [Store], runs your code, and marks
-// the event done only if that succeeded. Otherwise the provider's retry runs it
-// again. Only tests, and Luma and Lumeus types that you have no handler for, are
-// acknowledged without being handled.
+//	events := hookonce.NewRouter()
+//	hookonce.On(events, luma.GuestRegistered, func(ctx context.Context, e hookonce.Event[luma.Guest]) error {
+//		return welcome(ctx, e.Data.UserEmail)
+//	})
+//	rc, err := hookonce.NewReceiver(hookonce.Config{
+//		Name: "calendar", Scheme: hookonce.Luma{}, Secrets: []string{secret}, Store: store,
+//	})
+//	mux.Handle("/webhooks/luma", rc.Handle(events))
 //
-// Your code is a [Router] of typed handlers, given to [Receiver.Handle], or any
-// http.Handler, given to [Receiver.Wrap], which must write a 2xx to succeed.
-// The topics and payload types are in
-// event/lumeo, event/luma and event/lumeus.
+// A [Receiver] serves one endpoint. A [Scheme] holds one provider's rules for signing.
+// A [Store] holds a record of each event. While a handler runs, that record is a claim,
+// which keeps copies of the event out. When the handler has succeeded, it says "done".
 //
-// A crash can make a handler run twice. CompleteTx, in package store/sqlstore,
-// lets only one of those runs commit to your database.
+// # Guarantees
 //
-// To answer first and work later, put the [Delivery] on a job queue, and let the
-// worker give it to [Worker.Process].
+//  1. A request reaches your handler only if its signature matches one of your secrets.
+//  2. An event gets a 2xx only after your handler has succeeded for it. The exceptions
+//     are a test delivery, an event that the scheme ignores, and a type that has no
+//     handler where [Rules.AckUnhandled] is set.
+//  3. An event whose record says "done" is not handled again while the store keeps that record.
 //
-// Package hooktest signs requests for your tests. [Rules], [Request] and
-// [CompleteClaim] matter only if you write a scheme or a store of your own.
+// The record is normally written after the handler returns, so a crash between the two
+// makes the provider's retry run the handler again. InTx, in package store/sqlstore,
+// closes that gap for your database: it commits your writes and the record together.
+//
+// # Other packages
+//
+// Packages event/lumeo, event/luma and event/lumeus have the topics and payload types.
+// Package schemes has Standard Webhooks, Stripe, GitHub, Shopify and Slack. Module inbox
+// stores each event, answers, and runs your handler later. Package hooktest signs
+// requests for your tests.
+//
+// You need [Rules], [Request] and [CompleteClaim] only to write a scheme or a store of your own.
 package hookonce

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The errors of a request, in the order of its steps. Each has a [Code], which
+// These are the errors of a request, in the order of its steps. Each has a [Code], which
 // is the whole body of the HTTP answer. The library wraps them to name the
 // cause, so test for them with [errors.Is].
 var (
@@ -39,13 +39,16 @@ var (
 // a test-mode event at a live endpoint. A receiver answers 204, and logs a warning.
 var ErrIgnored = coded("ignored", http.StatusNoContent)
 
-// Errors that calls return and that are never an HTTP answer.
+// Calls return these errors, and they are never an HTTP answer.
 var (
-	// ErrDuplicate is from CompleteTx and [CompleteClaim]: another attempt has handled the event.
+	// ErrDuplicate comes from CompleteTx and [CompleteClaim]. Another attempt has handled the
+	// event.
 	ErrDuplicate = coded("duplicate", http.StatusInternalServerError)
-	// ErrNotClaimed is from them too: the context is not that of a running, claimed delivery.
+	// ErrNotClaimed comes from the same calls. The context is not that of a running handler,
+	// or the delivery is a test.
 	ErrNotClaimed = coded("not_claimed", http.StatusInternalServerError)
-	// ErrSameReceiver is from [Receiver.Process]: the delivery came in under this receiver's name.
+	// ErrSameReceiver comes from [Receiver.Process]. The delivery came in through a receiver
+	// with this name.
 	ErrSameReceiver = coded("same_receiver", http.StatusInternalServerError)
 )
 

@@ -15,8 +15,8 @@ const lumaSignature, lumaIDHeader = "Webhook-Signature", "Webhook-Id"
 
 // Luma is the [Scheme] of Luma event ticketing.
 type Luma struct {
-	// Tolerance is how far the signed time may be from this clock. 0: 15 minutes,
-	// because Luma's last retry comes 7 minutes late and may keep the first time.
+	// Tolerance is how far the signed time may be from this machine's clock. The default is 15
+	// minutes, because Luma's last retry comes 7 minutes late and may keep the first time.
 	Tolerance time.Duration
 }
 

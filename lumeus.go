@@ -33,7 +33,8 @@ type Lumeus struct {
 	Network string
 	// SubscriptionID, when set, is the only subscription accepted.
 	SubscriptionID string
-	// Tolerance is how far the signed time may be from this clock. 0: 300 s.
+	// Tolerance is how far the signed time may be from this machine's clock. The default is
+	// 300 seconds.
 	Tolerance time.Duration
 }
 

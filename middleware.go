@@ -11,14 +11,18 @@ import (
 	"github.com/hookonce/hookonce/internal/body"
 )
 
-// Handle returns an HTTP handler that passes each authentic, new event to h. It
-// answers 2xx only if h has succeeded for the event, now or earlier, if the
-// delivery is a test, or if the type has no handler and [Rules.AckUnhandled] is set.
+// Handle returns an HTTP handler that passes each event to h, unless it is forged or a
+// duplicate.
 //
-// h's context has the request's values and deadline, and lasts up to [Config.Timeout]
-// even if the sender hangs up. A panic in h is recovered and answered with 500.
+//	mux.Handle("/webhooks/luma", rc.Handle(events))
 //
-// Handle panics if h is nil, or a [Router] whose topics are all another provider's.
+// It answers 2xx only if h has succeeded for the event, now or earlier. The package's
+// guarantees list the few exceptions.
+//
+// The context of h has the request's values and deadline. It lasts up to [Config.Timeout],
+// even if the provider stops waiting. A panic in h is recovered and answered with 500.
+//
+// Handle panics if h is nil, or is a [Router] whose topics are all another provider's.
 func (rc *Receiver) Handle(h Handler) http.Handler {
 	if h == nil {
 		panic("hookonce: Handle needs a Handler")

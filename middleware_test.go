@@ -265,7 +265,7 @@ func TestAStalledSenderIsCutOff(t *testing.T) {
 		readTimeout, within time.Duration
 	}{
 		{"POST", "400", 0, 30 * time.Second}, {"PUT", "405", 0, 30 * time.Second},
-		{"POST", "400", time.Hour, 30 * time.Second}, {"POST", "400", time.Second, time.Second},
+		{"POST", "400", time.Hour, 30 * time.Second}, {"POST", "400", time.Second, 2 * time.Second}, // a server may pause before it closes
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			handler, listener := newRig(t, hookonce.Luma{}).Handle(new(counter)), make(pipeListener)

@@ -25,7 +25,14 @@ type Receiver struct {
 	handleTests  bool
 }
 
-// NewReceiver returns a receiver, or an error that names what is wrong with c.
+// NewReceiver returns a receiver, or an error that says what is wrong with c.
+//
+//	rc, err := hookonce.NewReceiver(hookonce.Config{
+//		Name:    "payouts",
+//		Scheme:  hookonce.Lumeo{},
+//		Secrets: []string{os.Getenv("LUMEO_WEBHOOK_SECRET")},
+//		Store:   store,
+//	})
 func NewReceiver(c Config) (*Receiver, error) {
 	checked, err := rulesOf(c.Scheme)
 	if err != nil {
@@ -68,9 +75,12 @@ func (rc *Receiver) Rotate(secret string, grace time.Duration) error {
 	return rc.verifier.Rotate(secret, grace)
 }
 
-// Receive is [Receiver.Handle] for a platform that gives you headers and a body
+// Receive is like [Receiver.Handle], but for a platform that gives you headers and a body
 // in place of an HTTP request. It has the same secrets, limits, log and OnResult.
-// Answer with [Result.Status]. Where that is 200, the answer's body is the [Delivery.Reply].
+//
+//	status := rc.Receive(ctx, header, body, events).Status
+//
+// Answer with that status. If it is 200, the body of the answer is the [Delivery.Reply].
 func (rc *Receiver) Receive(ctx context.Context, h http.Header, body []byte, handler Handler) Result {
 	a := &attempt{started: time.Now()}
 	r := (&http.Request{Method: http.MethodPost, URL: new(url.URL), Header: h}).WithContext(ctx)
@@ -138,15 +148,18 @@ func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome,
 	return outcome, err
 }
 
-// Process runs h for a delivery that did not come as a request, unless the event
-// is a duplicate. It serves gap filling with [Lumeus.UnverifiedDelivery]. It
-// checks no signature, and leaves d unchanged.
+// Process runs h for a delivery that did not come as a request, unless the event is a
+// duplicate. It checks no signature, and leaves d unchanged. Use it for events that you
+// fetch after an outage:
 //
-// The error is nil exactly when [Receiver.Handle] would answer 2xx. Otherwise try
-// again later, unless the outcome is [OutcomeRejected], which will not change.
-// The handler's context ends with ctx, or at [Config.Timeout].
+//	d, err := scheme.UnverifiedDelivery(fetched)
+//	outcome, err := rc.Process(ctx, d, events)
 //
-// A delivery that this receiver took in is an [ErrSameReceiver]: use
+// The error is nil exactly when [Receiver.Handle] would answer 2xx. After an error, try
+// again later, unless the outcome is [OutcomeRejected], which will not change. The
+// handler's context ends with ctx, or at [Config.Timeout].
+//
+// A delivery that came in through this receiver gives [ErrSameReceiver]. Use
 // [Receiver.Retry] if it failed, and a [Worker] if it comes from a queue.
 func (rc *Receiver) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
 	return rc.call(ctx, d, func(a *attempt) (Outcome, error) {
@@ -158,9 +171,9 @@ func (rc *Receiver) Process(ctx context.Context, d *Delivery, h Handler) (Outcom
 	})
 }
 
-// Retry is [Receiver.Process] for a delivery that this receiver took in and that
-// failed, such as the one in a [Result]. If the event has been handled since, the
-// outcome is [OutcomeDuplicate]. Any other delivery is an [ErrUnexpectedSource].
+// Retry is like [Receiver.Process], but for a delivery that came in through this receiver
+// and failed, such as the one in a [Result]. If the event has been handled since then, the
+// outcome is [OutcomeDuplicate]. Any other delivery gives [ErrUnexpectedSource].
 func (rc *Receiver) Retry(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
 	return rc.call(ctx, d, func(a *attempt) (Outcome, error) {
 		if d.Receiver != rc.name {

@@ -14,8 +14,8 @@ import (
 // Outcome says what became of a request. The set is fixed, so it suits a metric label.
 type Outcome string
 
-// The outcomes. The first three are acknowledged, the fourth where
-// [Rules.AckUnhandled] says so, and the rest never.
+// These are the outcomes. The first three get a 2xx. The fourth gets one only where
+// [Rules.AckUnhandled] is set, and the others never do.
 const (
 	OutcomeHandled          Outcome = "handled"           // the handler succeeded now
 	OutcomeDuplicate        Outcome = "duplicate"         // it had succeeded before

@@ -6,9 +6,10 @@ import (
 	"strings"
 )
 
-// A Handler does the work for one delivery. It returns nil only when the work is
-// done or safely queued. An error leaves the event open, and asks for a retry
-// unless it is [ErrNoHandler] and [Rules.AckUnhandled] is set.
+// A Handler does the work for one delivery. It returns nil only when the work is done, or
+// is safely in a queue. After an error, the event does not count as handled, and the
+// provider is asked to send it again. The exception is [ErrNoHandler] where
+// [Rules.AckUnhandled] is set.
 type Handler interface {
 	HandleDelivery(context.Context, *Delivery) error
 }
@@ -33,8 +34,12 @@ type Event[T any] struct {
 	Data T `json:"data"`
 }
 
-// Decode returns d as a typed event, for wrapped handlers and tests.
-// A delivery of another type or provider is an [ErrDecodeFailed].
+// Decode returns d as a typed event. It is for handlers under [Receiver.Wrap], and for
+// tests.
+//
+//	e, err := lumeo.PayoutSettled.Decode(d)
+//
+// A delivery of another type or provider gives [ErrDecodeFailed].
 func (t Topic[T]) Decode(d *Delivery) (Event[T], error) {
 	if d == nil {
 		return Event[T]{}, fmt.Errorf("%w: the delivery is nil", ErrDecodeFailed)
@@ -54,7 +59,7 @@ func wildcardFor(eventType string) string {
 }
 
 // A Router is a [Handler] that passes each event to the function for its topic.
-// Register everything first; from then on it is safe for concurrent use.
+// Register everything first. From then on it is safe for concurrent use.
 type Router struct {
 	// Unmarshal replaces the JSON decoder. It is given the whole body and, where the
 	// payload is a member, a struct with that one field. The default is our own decoder.
@@ -65,15 +70,22 @@ type Router struct {
 }
 
 type route struct {
-	provider string // "": any
+	provider string // It is empty if any provider will do.
 	handle   HandlerFunc
 }
 
 // NewRouter returns a router with no topics.
 func NewRouter() *Router { return new(Router) }
 
-// On makes f the handler for a topic. Like [net/http.ServeMux], it panics on a
-// mistake in the program: an empty topic, a nil f, or a topic registered twice.
+// On makes f the handler for a topic. If f returns an error, the provider sends the event
+// again.
+//
+//	hookonce.On(events, lumeo.PayoutSettled, func(ctx context.Context, e hookonce.Event[lumeo.Payout]) error {
+//		return recordPayment(ctx, e.Data.PaymentID)
+//	})
+//
+// Like [net/http.ServeMux], On panics on a mistake in the program: an empty topic, a nil
+// f, or a topic that is registered twice.
 func On[T any](r *Router, t Topic[T], f func(context.Context, Event[T]) error) {
 	if t == "" || strings.TrimSpace(string(t)) != string(t) || f == nil {
 		panic(fmt.Sprintf("hookonce: On needs a function, and a topic with no white space around it, not %q", string(t)))
@@ -93,8 +105,8 @@ func On[T any](r *Router, t Topic[T], f func(context.Context, Event[T]) error) {
 	}}
 }
 
-// Fallback makes f the handler for all other types. It may return nil to mark
-// them handled, or [ErrNoHandler]. It panics on a nil f or a second call.
+// Fallback makes f the handler for all other types. If f returns nil, the event counts as
+// handled. It may also return [ErrNoHandler]. Fallback panics on a nil f or a second call.
 func (r *Router) Fallback(f HandlerFunc) {
 	if f == nil || r.fallback != nil {
 		panic("hookonce: Fallback needs a function, and may be called once")
@@ -102,10 +114,12 @@ func (r *Router) Fallback(f HandlerFunc) {
 	r.fallback = f
 }
 
-// HandleDelivery decodes d and calls its handler, with no dedupe. It returns
-// [ErrNoHandler] if there is none, and [ErrDecodeFailed] if the payload does not
-// fit the topic's type, or the topic is another provider's or in the wrong letter case.
-// If all of its topics are another provider's, every event is an [ErrUnexpectedSource].
+// HandleDelivery decodes d and calls its handler. It does not skip duplicates.
+//
+// It returns [ErrNoHandler] if there is no handler. It returns [ErrDecodeFailed] if the
+// payload does not fit the topic's type, or the topic is another provider's or is in the
+// wrong letter case. If all of the router's topics are another provider's, it returns
+// [ErrUnexpectedSource].
 func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 	found, ok := r.routes[d.Type]
 	if !ok {

@@ -39,9 +39,13 @@ func (v *Verifier) SetSecrets(secrets ...string) error {
 	return nil
 }
 
-// Rotate adds a secret and ends the earlier ones after grace, or at their own end
-// if that is sooner. The new secret gets index 0 and the others follow it.
-// On an error nothing changes.
+// Rotate adds a secret, and makes the earlier ones expire after grace. One that was due to
+// expire sooner still does.
+//
+//	err := v.Rotate(newSecret, 15*time.Minute)
+//
+// The new secret gets index 0, and the others follow it. After an error, nothing has
+// changed.
 func (v *Verifier) Rotate(secret string, grace time.Duration) error {
 	if grace < 0 {
 		return fmt.Errorf("hookonce: the grace period is negative: %v", grace)

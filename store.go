@@ -13,7 +13,7 @@ const Forever time.Duration = math.MaxInt64
 // ClaimState is a [Store]'s answer to a claim.
 type ClaimState int
 
-// The answers to a claim. The zero value is none of them.
+// These are the answers to a claim. The zero value is none of them.
 const (
 	Acquired ClaimState = iota + 1 // the caller holds the key
 	Held                           // another owner does
@@ -28,15 +28,17 @@ func (s ClaimState) String() string {
 	return [...]string{Acquired: "acquired", Held: "held", Done: "done"}[s]
 }
 
-// A Store records which events are being handled and which are done. Each method
-// is atomic across every process that shares the store, and returns when its
-// context ends. Keys and owners are UTF-8 with no control characters, compared
-// byte for byte. Durations are positive, and may be [Forever].
-// Package storetest checks an implementation.
+// A Store records which events are being handled and which are done. A claim is a record
+// that gives a key to one owner for a limited time.
+//
+// Each method is atomic across all processes that share the store, and returns when its
+// context ends. Keys and owners are UTF-8 with no control characters, and are compared
+// byte for byte. Durations are positive, and may be [Forever]. Package storetest checks an
+// implementation.
 type Store interface {
-	// Claim gives key to owner for ttl from now, and returns Acquired, unless a
-	// record that has not expired is in the way: Held for another owner's claim,
-	// Done for a completed key. An owner may claim its own key again.
+	// Claim gives key to owner for ttl from now, and returns [Acquired]. It returns [Held]
+	// instead if another owner has a claim, and [Done] if the key is completed. A record that
+	// has expired does not count. An owner may claim its own key again.
 	Claim(ctx context.Context, key, owner string, ttl time.Duration) (ClaimState, error)
 
 	// Complete records key as done for keep, no matter who has claimed it.

@@ -7,18 +7,22 @@ import (
 	"time"
 )
 
-// A Verifier checks signatures, with no HTTP server and no dedupe. It is safe
-// for concurrent use, also while its secrets change, and printing it shows none.
+// A Verifier checks signatures. It needs no HTTP server, and does not skip duplicates. It
+// is safe for concurrent use, even while its secrets change. Printing it shows no secret.
 type Verifier struct {
 	scheme Scheme
 	rules  Rules
 	keys   atomic.Pointer[[]heldKey]
 }
 
-// NewVerifier returns a verifier that accepts a request signed with any of the
-// secrets. White space around a secret and empty secrets are ignored, so an
-// unset "previous secret" variable is harmless. It is an error if none is left, or
-// if one is in quotes, is a variable that was not expanded, or is a word like "null".
+// NewVerifier returns a verifier that accepts a request signed with any of the secrets.
+//
+//	v, err := hookonce.NewVerifier(hookonce.Luma{}, secret, previousSecret)
+//	d, err := v.Verify(header, body)
+//
+// White space around a secret is ignored, and so is an empty secret, so the previous one
+// may be unset. It is an error if all are empty. It is also an error if one is in quotes,
+// is a variable that was not expanded, or is a word like "null".
 func NewVerifier(s Scheme, secrets ...string) (*Verifier, error) {
 	rules, err := rulesOf(s)
 	if err != nil {
@@ -31,16 +35,17 @@ func NewVerifier(s Scheme, secrets ...string) (*Verifier, error) {
 	return v, nil
 }
 
-// Verify returns the delivery that h and body make up, or an error with a [Code].
-// The delivery keeps body without a copy.
+// Verify checks a request's headers and body. It returns the delivery, or an error that
+// has a [Code]. The delivery keeps body, and does not copy it.
 //
-// A delivery with a Reply is a handshake, which you must answer yourself.
-// An authentic request may be a duplicate or a replay: [Receiver.Process] finds out.
+// A delivery with a Reply is a handshake, which you must answer yourself. A correctly
+// signed request can still be a duplicate or a replay. [Receiver.Process] detects both.
 func (v *Verifier) Verify(h http.Header, body []byte) (*Delivery, error) {
 	return v.VerifyAt(time.Now(), h, body)
 }
 
-// VerifyAt is Verify with the clock at now, for recorded fixtures.
+// VerifyAt is like Verify, but takes the current time from now. It is for requests that
+// you recorded earlier.
 func (v *Verifier) VerifyAt(now time.Time, h http.Header, body []byte) (*Delivery, error) {
 	d, err := v.verify(now, h, body, *v.keys.Load(), "")
 	if err != nil {

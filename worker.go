@@ -32,7 +32,10 @@ type Worker struct {
 	deduper deduper
 }
 
-// NewWorker returns a worker, or an error that names what is wrong with wc.
+// NewWorker returns a worker, or an error that says what is wrong with wc.
+//
+//	worker, err := hookonce.NewWorker(hookonce.WorkerConfig{Name: "jobs", Store: store})
+//	outcome, err := worker.Process(ctx, delivery, events)
 func NewWorker(wc WorkerConfig) (*Worker, error) {
 	c := Config{Name: wc.Name, Store: wc.Store, Timeout: wc.Timeout, Retention: wc.Retention}
 	if err := c.prepare(&Rules{Retention: thirtyDays}); err != nil {

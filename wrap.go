@@ -10,11 +10,14 @@ import (
 	"net/http"
 )
 
-// Wrap is [Receiver.Handle] for an existing HTTP handler. next gets the request
-// with its body unread, and the delivery from [FromContext].
+// Wrap is like [Receiver.Handle], but for an HTTP handler that you already have. That
+// handler gets the request with its body unread, and the delivery from [FromContext].
 //
-// Only a 2xx that next writes completes the event. Any other status leaves it
-// open. If next writes nothing, the answer is 500, so end a success with:
+//	mux.Handle("/webhooks/lumeo", rc.Wrap(existing))
+//
+// The event counts as handled only if next writes a 2xx. After any other status, the
+// provider's retry runs next again. If next writes nothing, the answer is 500, so end a
+// success with:
 //
 //	w.WriteHeader(http.StatusNoContent)
 //

@@ -25,12 +25,19 @@ import (
 // Secret is a well-formed secret for tests. It is public: never deploy it.
 const Secret = "whsec_aG9va3Rlc3QgcHVibGljIHNlY3JldCEh"
 
-// NewRequest returns a signed POST to target. The same body is the same event.
+// NewRequest returns a signed POST to target. Two calls with the same body give the same
+// event.
+//
+//	r := hooktest.NewRequest("/webhooks/luma", hookonce.Luma{}, hooktest.Secret, body)
+//	endpoint.ServeHTTP(httptest.NewRecorder(), r)
 func NewRequest(target string, s hookonce.Scheme, secret string, body []byte) *http.Request {
 	return NewEvent(s, secret, body).Request(target)
 }
 
-// NewDelivery returns body as a verified delivery, to give straight to a handler.
+// NewDelivery returns body as a verified delivery, which you can give straight to a
+// handler.
+//
+//	err := events.HandleDelivery(ctx, hooktest.NewDelivery(hookonce.Luma{}, body))
 func NewDelivery(s hookonce.Scheme, body []byte) *hookonce.Delivery {
 	return NewEvent(s, Secret, body).Delivery()
 }
@@ -42,18 +49,18 @@ type Event struct {
 	scheme    hookonce.Scheme
 	secrets   []string
 	body      []byte
-	id        string    // "": the body's, or one made from the body
+	id        string    // empty for the body's id, or for one made from the body
 	eventType string    // empty for the body's
-	at        time.Time // zero: when it is signed
+	at        time.Time // zero for the time at which it is signed
 	stale     bool
 	replay    bool
-	twins     *signingTimes
+	times     *signingTimes
 }
 
 // NewEvent returns the event that has this body. Where the id is a header, it is
 // made from the body and the type. A Lumeus body of kind "test" makes a test delivery.
 func NewEvent(s hookonce.Scheme, secret string, body []byte) Event {
-	return Event{scheme: s, secrets: []string{secret}, body: body, twins: new(signingTimes)}
+	return Event{scheme: s, secrets: []string{secret}, body: body, times: new(signingTimes)}
 }
 
 // WithID returns the event under another id. Where the id is in the body, that
@@ -73,9 +80,11 @@ func (e Event) WithType(eventType string) Event {
 	return e
 }
 
-// Twin returns a new event with the same body: WithID with a random id. Luma's
-// twins are signed a second apart, since within one they would be a replay. That
-// works among events that come from one call of [NewEvent].
+// Twin returns a different event that has the same body. It is [Event.WithID] with a
+// random id.
+//
+// Two Luma events with the same body look like a replay if they are signed in the same
+// second. So events that come from one call of [NewEvent] are signed in different seconds.
 func (e Event) Twin() Event { return e.WithID("evt_" + rand.Text()) }
 
 // At returns the event signed at t.
@@ -98,7 +107,8 @@ func (e Event) Rotating(next string) Event {
 	return e
 }
 
-// Replay returns the event on Lumeus's replay lane. For others it is a retry.
+// Replay returns the event as Lumeus sends it on its replay lane. For other providers it
+// changes nothing.
 func (e Event) Replay() Event {
 	e.replay = true
 	return e
@@ -141,7 +151,7 @@ func (e Event) Sign() (http.Header, []byte, error) {
 		d.SignedAt = d.SignedAt.Add(-rules.Tolerance - time.Minute)
 	}
 	if rules.UnsignedID && !rules.Replayable && e.at.IsZero() {
-		d.SignedAt = e.twins.take(d.SignedAt, d.ID)
+		d.SignedAt = e.times.take(d.SignedAt, d.ID)
 	}
 	if e.replay {
 		d.Lumeus = &hookonce.LumeusContext{DeliveryID: 2, Lane: "replay", ReplayJobID: "replay-1"}
@@ -191,7 +201,7 @@ func withMember(body []byte, name, value string) ([]byte, error) {
 	return replaced, nil
 }
 
-// signingTimes keeps an event and its twins from sharing a second.
+// signingTimes keeps events that have the same body from sharing a second.
 type signingTimes struct {
 	mu  sync.Mutex
 	ids map[int64]string

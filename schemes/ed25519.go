@@ -20,7 +20,7 @@ func checkOrder(key []byte) error {
 	rest := new(big.Int).Mul(square, big.NewInt(121665))
 	rest.Sub(rest, big.NewInt(2*121666)).Mul(rest, square).Add(rest, big.NewInt(121666)).Mod(rest, prime)
 	if square.BitLen() <= 1 || rest.Sign() == 0 {
-		return errors.New("it is a weak Ed25519 key, which anyone could sign for: give the sender's own key")
+		return errors.New("it is a weak Ed25519 key, which anyone could sign for: give the provider's own key")
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package schemes has the [hookonce.Scheme] of five more senders: [StandardWebhooks]
+// Package schemes has the [hookonce.Scheme] of five more providers: [StandardWebhooks]
 // (also known as Svix), [Stripe], [GitHub], [Shopify] and [Slack].
 //
 // It has no payload types and imports no vendor's SDK. Use the vendor's own types
@@ -6,7 +6,7 @@
 //
 //	const invoicePaid hookonce.Topic[stripe.Invoice] = "invoice.paid"
 //
-// All five senders expect a 2xx for a type that you do not want, so an event with
+// All five providers expect a 2xx for a type that you do not want, so an event with
 // no handler gets 204 and a warning in the log.
 package schemes
 
@@ -27,7 +27,7 @@ const (
 	tolerance = 300 * time.Second
 )
 
-// doubling stands in for a schedule of which the sender documents only the total.
+// doubling stands in for a schedule of which the provider documents only the total.
 func doubling(retries int, total time.Duration) []time.Duration {
 	waits := make([]time.Duration, retries)
 	for i := range waits {
@@ -57,7 +57,7 @@ func signedTime(r hookonce.Request, name string) (text string, at time.Time, err
 	return text, at, nil
 }
 
-// lastKey is the one that signs for a sender that sends a single signature.
+// lastKey is the one that signs for a provider that sends a single signature.
 func lastKey(s hookonce.Scheme, secrets []string) (*mac.Key, error) {
 	keys, err := secret.SigningKeys(secrets, s.Key)
 	if err != nil {
@@ -66,7 +66,7 @@ func lastKey(s hookonce.Scheme, secrets []string) (*mac.Key, error) {
 	return keys[len(keys)-1], nil
 }
 
-// bodySigner is a sender that signs the body alone, and names the event in headers.
+// bodySigner is a provider that signs the body alone, and names the event in headers.
 type bodySigner struct {
 	signature, id, eventType string // the headers
 	form                     string // of the signature

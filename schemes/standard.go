@@ -17,14 +17,14 @@ import (
 	"github.com/hookonce/hookonce/internal/secret"
 )
 
-// StandardWebhooks is the scheme of senders that follow the Standard Webhooks
+// StandardWebhooks is the scheme of providers that follow the Standard Webhooks
 // specification or use Svix, such as OpenAI, Clerk, Resend, Supabase and GitLab.
 // The payload is "data" if the body has one, and otherwise the whole body.
 //
 // A secret is a shared "whsec_" secret, or a public "whpk_" key for Ed25519.
 // Tests can sign with the "whsk_" private key.
 type StandardWebhooks struct {
-	// Provider names the sender in logs and in stored keys, so it must never change.
+	// Provider names the provider in logs and in stored keys, so it must never change.
 	// The default is "standard-webhooks".
 	Provider string
 	// TypePath is where the body has the event's type, with dots between members.
@@ -71,9 +71,9 @@ func (s StandardWebhooks) signingKey(text string) ([]byte, error) {
 		return []byte(text), nil
 	case prefix != "whsec_" && prefix != "v1,whsec_": // Supabase shows the second form
 		// Without its prefix, a public key would pass for a shared secret.
-		return nil, errors.New("it does not start with whsec_ or whpk_: give it whole, or set RawKey if the sender uses it as written")
+		return nil, errors.New("it does not start with whsec_ or whpk_: give it whole, or set RawKey if the provider uses it as written")
 	case err != nil:
-		return nil, errors.New("what follows whsec_ is not base64: set RawKey if the sender uses it as written")
+		return nil, errors.New("what follows whsec_ is not base64: set RawKey if the provider uses it as written")
 	}
 	return key, nil
 }

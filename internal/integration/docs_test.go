@@ -9,15 +9,18 @@ import (
 	"strings"
 	"testing"
 
+	_ "github.com/prometheus/client_golang/prometheus" // keeps what the snippets import in go.mod
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	_ "go.opentelemetry.io/otel/metric"
+	_ "go.opentelemetry.io/otel/trace"
 )
 
 const module = "github.com/hookonce/hookonce"
 
 // snippetImports are the packages that a snippet in docs/ may use without saying so.
 var snippetImports = map[string]string{
-	"context": "context", "time": "time", "errors": "errors", "expvar": "expvar", "fmt": "fmt", "log": "log", "testing": "testing",
+	"context": "context", "time": "time", "errors": "errors", "cmp": "cmp", "fmt": "fmt", "log": "log", "testing": "testing",
 	"sql": "database/sql", "json": "encoding/json", "http": "net/http", "httptest": "net/http/httptest",
 	"hookonce": module, "inbox": module + "/inbox", "hooktest": module + "/hooktest",
 	"luma": module + "/event/luma", "lumeo": module + "/event/lumeo", "lumeus": module + "/event/lumeus",
@@ -25,6 +28,8 @@ var snippetImports = map[string]string{
 	"schemes": module + "/schemes", "stripe": "github.com/stripe/stripe-go/v85",
 	"chi": "github.com/go-chi/chi/v5", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
 	"pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool", "redis": "github.com/redis/go-redis/v9",
+	"prometheus": "github.com/prometheus/client_golang/prometheus", "attribute": "go.opentelemetry.io/otel/attribute",
+	"metric": "go.opentelemetry.io/otel/metric", "trace": "go.opentelemetry.io/otel/trace",
 }
 
 func matches(t *testing.T, page, pattern string) (found []string) {
