@@ -17,9 +17,9 @@
 // # Guarantees
 //
 //  1. A request reaches your handler only if its signature matches one of your secrets.
-//  2. An event gets a 2xx only after your handler has succeeded for it. The exceptions
-//     are a test delivery, an event that the scheme ignores, and a type that has no
-//     handler where [Rules.AckUnhandled] is set.
+//  2. An event gets a 2xx only after your handler has succeeded for it, or the inbox has
+//     stored it. The exceptions are a test delivery, an event that the scheme ignores,
+//     and a type that has no handler where [Rules.AckUnhandled] is set.
 //  3. An event whose record says "done" is not handled again while the store keeps that record.
 //
 // The record is normally written after the handler returns, so a crash between the two

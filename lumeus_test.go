@@ -81,7 +81,7 @@ func TestLumeusContextFaults(t *testing.T) {
 		require.NoError(t, err)
 		edited, at := strings.Replace(string(context), c.old, c.new, 1), h.Get("X-Webhook-Timestamp")
 		h.Set("X-Webhook-Delivery-Context", base64.RawURLEncoding.EncodeToString([]byte(edited)))
-		h.Set("X-Webhook-Context-Signature", "t="+at+",v1="+hexMAC(secret, at+"."+edited))
+		h.Set("X-Webhook-Context-Signature", "t="+at+",v1="+hexMAC(at+"."+edited))
 		_, err = v.Verify(h, body)
 		require.ErrorIs(t, err, c.want, c.old)
 	}
@@ -97,8 +97,8 @@ func TestLumeusContextFaults(t *testing.T) {
 	}
 }
 
-func hexMAC(key, message string) string {
-	mac := hmac.New(sha256.New, []byte(key))
+func hexMAC(message string) string {
+	mac := hmac.New(sha256.New, []byte(secret))
 	mac.Write([]byte(message))
 	return hex.EncodeToString(mac.Sum(nil))
 }
@@ -116,7 +116,7 @@ func FuzzLumeusContext(f *testing.F) {
 	f.Fuzz(func(t *testing.T, context string) {
 		h := h.Clone()
 		h.Set("X-Webhook-Delivery-Context", base64.RawURLEncoding.EncodeToString([]byte(context)))
-		h.Set("X-Webhook-Context-Signature", "t=1800000000,v1="+hexMAC(secret, "1800000000."+context))
+		h.Set("X-Webhook-Context-Signature", "t=1800000000,v1="+hexMAC("1800000000."+context))
 		if _, err := v.VerifyAt(at, h, body); err != nil {
 			require.Contains(t, []string{"missing_delivery_context", "invalid_delivery_context", "context_body_mismatch"}, hookonce.Code(err))
 		} else if !strings.Contains(context, `\`) {

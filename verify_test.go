@@ -331,7 +331,7 @@ func TestHeadersSplitAtCommasOrSentTwice(t *testing.T) {
 type hasty struct{ hookonce.Lumeo }
 
 func (hasty) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
-	signature, _ := hex.DecodeString(hexMAC(secret, "message"))
+	signature, _ := hex.DecodeString(hexMAC("message"))
 	if r.AlsoSigned("", []byte("message"), signature) {
 		return nil, hookonce.ErrMalformedEvent
 	}
@@ -354,7 +354,7 @@ func (deaf) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
 }
 
 func TestAnIgnoredRequestNeedsNoID(t *testing.T) {
-	r := post(http.Header{"Signature": {hexMAC(secret, "ping")}}, []byte("ping"))
+	r := post(http.Header{"Signature": {hexMAC("ping")}}, []byte("ping"))
 	assert.Equal(t, 204, serve(newRig(t, deaf{}).Handle(hookonce.HandlerFunc(explode)), r).Code)
 }
 

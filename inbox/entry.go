@@ -17,7 +17,7 @@ type State string
 // The states.
 const (
 	Queued    State = "queued"    // it waits for its first attempt
-	Running   State = "running"   // a worker has taken it
+	Running   State = "running"   // its handler is running
 	Retrying  State = "retrying"  // an attempt failed, and it waits for the next
 	Handled   State = "handled"   // the handler succeeded
 	Unhandled State = "unhandled" // its type had no handler

@@ -29,7 +29,7 @@ import (
 
 type recorderPort = seam.Port[seam.Recorder[*hookonce.Delivery]]
 
-// An Inbox is a [hookonce.Handler] that stores deliveries, and a worker that runs
+// An Inbox is a [hookonce.Handler] that stores deliveries. [Inbox.Run] then handles
 // them. It is safe for concurrent use.
 type Inbox struct {
 	recorderPort
@@ -106,7 +106,7 @@ func (in *Inbox) record(ctx context.Context, a seam.Attempt[*hookonce.Delivery])
 
 // HandleDelivery stores d, unless it is stored already. A receiver that is given
 // the inbox directly does not call this: it saves its record and the entry in one
-// commit. Behind a decorator that takes three.
+// commit. With a handler of yours in between, that takes three commits.
 func (in *Inbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error {
 	if d == nil || d.ID == "" || d.Type == "" {
 		return errors.New("inbox: the delivery has no id or no type")

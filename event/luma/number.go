@@ -51,7 +51,7 @@ func (n Number) MarshalJSON() ([]byte, error) {
 	return json.Marshal(json.Number(n))
 }
 
-// UnmarshalJSON reads a JSON number, a string that holds one, or null. An empty string is like null.
+// UnmarshalJSON reads a JSON number, a string that holds one, or null. An empty string gives an empty Number.
 func (n *Number) UnmarshalJSON(text []byte) error {
 	if string(text) == "null" {
 		return nil

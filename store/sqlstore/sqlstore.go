@@ -66,7 +66,7 @@ func (s *Store) Migrations() fs.FS { return s.records.migrations() }
 // A duplicate never reaches h. If h fails or panics, everything is rolled back.
 //
 // Give the result directly to a receiver, worker or inbox that has this store, and
-// put decorators inside it. Anywhere else it fails, and does not run h. The
+// put any handler that wraps h inside it. Anywhere else it fails, and does not run h. The
 // transaction holds a connection, and on SQLite the only write lock, so keep h short.
 func (s *Store) InTx(h hookonce.Handler) hookonce.Handler { return s.records.inTx(h) }
 
