@@ -53,8 +53,9 @@ type Config struct {
 	// Retention is how long a handled event is remembered. It must cover the
 	// provider's retries and the clock tolerance. The default is [Rules.Retention].
 	Retention time.Duration
-	// HandleTests passes test deliveries to the handler. They are not stored, so a copy runs
-	// again. By default they are verified and answered, and reach no handler.
+	// HandleTests passes test deliveries to the handler. The receiver keeps no record of
+	// them, so a copy runs again, except in the inbox. By default they are verified and
+	// answered, and reach no handler.
 	HandleTests bool
 	// OnResult, if set, is called once for each request, on its goroutine. Its context has the
 	// request's values, and does not end when the provider stops waiting.

@@ -12,7 +12,6 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -101,7 +100,10 @@ func (in *Inbox) record(ctx context.Context, a seam.Attempt[*hookonce.Delivery])
 	}
 	ctx, cancel := context.WithDeadline(ctx, a.ClaimBy)
 	defer cancel()
-	return in.add(ctx, a.Delivery, cmp.Or(a.Event, in.ownRecord(a.Delivery)), a.Signature)
+	if a.Event.Key == "" { // the receiver keeps no record of a test delivery
+		a.Event = ownRecord(a.Delivery)
+	}
+	return in.add(ctx, a.Delivery, a.Event, a.Signature)
 }
 
 // HandleDelivery stores d, unless it is stored already. A receiver that is given
@@ -111,7 +113,7 @@ func (in *Inbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error
 	if d == nil || d.ID == "" || d.Type == "" {
 		return errors.New("inbox: the delivery has no id or no type")
 	}
-	verdict, err := in.add(ctx, d, in.ownRecord(d), seam.Claim{})
+	verdict, err := in.add(ctx, d, ownRecord(d), seam.Claim{})
 	if err == nil && verdict == seam.Held {
 		return errors.New("inbox: another call is storing this event")
 	}
@@ -119,7 +121,7 @@ func (in *Inbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error
 }
 
 // ownRecord keeps an event from being stored twice where the receiver's record is not in the same commit.
-func (in *Inbox) ownRecord(d *hookonce.Delivery) seam.Claim {
+func ownRecord(d *hookonce.Delivery) seam.Claim {
 	return seam.Claim{Key: key.Worker(workerName, key.Worker("stored", entryKey(d))), TTL: 3 * 24 * time.Hour}
 }
 

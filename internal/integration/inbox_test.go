@@ -201,6 +201,20 @@ func TestWaysIntoTheInbox(t *testing.T) {
 	})
 }
 
+func TestEachTestDeliveryGetsOneEntry(t *testing.T) {
+	eachBackend(t, txKinds, func(t *testing.T, b backend) {
+		c := b.migrated(t)
+		in, settings := newInbox(t, c, inbox.Config{}), config(hookonce.Lumeus{Network: "testnet"}, c.Store)
+		settings.HandleTests = true
+		rc, err := hookonce.NewReceiver(settings)
+		require.NoError(t, err)
+		for _, id := range []string{"a", "b", "a"} {
+			assert.Equal(t, 204, receive(t, rc, sample(settings.Scheme, "webhook.test").WithID(id), in.Inbox).Status)
+		}
+		assert.Equal(t, []string{"b", "a"}, in.ids(inbox.Filter{}))
+	})
+}
+
 func TestARescuedJobThatStillRunsHasOneEffect(t *testing.T) {
 	eachBackend(t, postgresKinds, func(t *testing.T, b backend) {
 		c := b.migrated(t)
