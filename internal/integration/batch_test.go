@@ -52,7 +52,7 @@ func TestCallsThatArriveTogetherShareACommit(t *testing.T) {
 		}
 		assert.Equal(t, 200, count(t, c, "hookonce_records WHERE owner IS NULL"))
 		// Alone, each event would leave two rows from two commits.
-		assert.Less(t, count(t, c, "(SELECT DISTINCT xmin::text FROM hookonce_records) commits"), 200)
+		assert.Less(t, count(t, c, "(SELECT DISTINCT xmin::text FROM hookonce_records) commits"), 100)
 		assert.Zero(t, count(t, c, "(SELECT FROM hookonce_records GROUP BY xmin::text HAVING count(*) > 64) large"))
 	})
 }
