@@ -56,9 +56,9 @@ func (Lumeo) Verify(r Request) (*Delivery, error) {
 
 // Sign implements [Scheme]. Lumeo sends one signature, so the last secret signs.
 func (s Lumeo) Sign(d *Delivery, secrets ...string) (http.Header, error) {
-	keys, err := secret.SigningKeys(secrets, s.Key)
+	key, err := secret.LastKey(secrets, s.Key)
 	if err != nil {
 		return nil, err
 	}
-	return http.Header{lumeoSignature: {keys[len(keys)-1].Sum("", d.Body).Hex()}}, nil
+	return http.Header{lumeoSignature: {key.Sum("", d.Body).Hex()}}, nil
 }

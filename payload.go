@@ -28,8 +28,10 @@ type checkedPayload interface {
 
 // Decode fills v from the payload, as encoding/json would. The scheme says where
 // the payload is. The error is an [ErrDecodeFailed].
-func (d *Delivery) Decode(v any) error {
-	if err := d.unmarshal(v, nil); err != nil {
+func (d *Delivery) Decode(v any) error { return d.decode(v, nil) }
+
+func (d *Delivery) decode(v any, other func([]byte, any) error) error {
+	if err := d.unmarshal(v, other); err != nil {
 		return decodeError(d, err)
 	}
 	return d.check(v)
@@ -65,10 +67,7 @@ func (d *Delivery) unmarshal(v any, other func([]byte, any) error) error {
 
 func decodeAs[T any](d *Delivery, other func([]byte, any) error) (Event[T], error) {
 	data := new(T)
-	if err := d.unmarshal(data, other); err != nil {
-		return Event[T]{}, decodeError(d, err)
-	}
-	if err := d.check(data); err != nil {
+	if err := d.decode(data, other); err != nil {
 		return Event[T]{}, err
 	}
 	return Event[T]{Delivery: d, Data: *data}, nil

@@ -149,14 +149,14 @@ func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 
 // checkServes catches the wrong provider's router. It would find no handler for
 // any event, and so let the events be acknowledged and lost.
-func (r *Router) checkServes(provider string) (err error) {
+func (r *Router) checkServes(provider string) error {
+	if len(r.routes) == 0 {
+		return nil
+	}
 	for _, route := range r.routes {
 		if route.provider == "" || route.provider == provider {
 			return nil
 		}
 	}
-	if len(r.routes) > 0 {
-		err = fmt.Errorf("%w: the events are from %.200q, and all of the router's topics are another provider's", ErrUnexpectedSource, provider)
-	}
-	return err
+	return fmt.Errorf("%w: the events are from %.200q, and all of the router's topics are another provider's", ErrUnexpectedSource, provider)
 }

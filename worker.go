@@ -56,10 +56,11 @@ func NewWorker(wc WorkerConfig) (*Worker, error) {
 // A test delivery reaches h only if a receiver with [Config.HandleTests] passed it on.
 func (w *Worker) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
 	return w.call(ctx, d, func(a *attempt) (Outcome, error) {
-		if d := a.delivery; d.Test && (d.Receiver == "" || d.Reply != nil) {
+		d := a.delivery
+		if d.Test && (d.Receiver == "" || d.Reply != nil) {
 			return OutcomeTest, nil
 		}
-		a.key = key.Worker(w.name, key.Event(key.Source(d.Receiver, a.delivery.Tenant, d.Provider, d.Network), d.ID))
+		a.key = key.Worker(w.name, key.Event(key.Source(d.Receiver, d.Tenant, d.Provider, d.Network), d.ID))
 		return w.deduper.process(ctx, a, h)
 	})
 }

@@ -39,6 +39,7 @@ func (in *Inbox) Run(ctx context.Context) error {
 
 func (in *Inbox) riverConfig(running context.Context) *river.Config {
 	c, workers := &in.config, river.NewWorkers()
+	holdsWriteLock := in.db.sqlite && c.inTx()
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, j *river.Job[job]) error {
 		select {
 		case in.working <- struct{}{}:
@@ -48,7 +49,7 @@ func (in *Inbox) riverConfig(running context.Context) *river.Config {
 		if running.Err() != nil {
 			return river.JobSnooze(0) // the handler has not started, so this is not an attempt
 		}
-		if in.db.sqlite && c.inTx() {
+		if holdsWriteLock {
 			defer in.shareLock(time.Now())
 		}
 		return in.work(ctx, j)
@@ -56,7 +57,7 @@ func (in *Inbox) riverConfig(running context.Context) *river.Config {
 
 	// A fetch costs more than a short handler, so a lone worker fetches several entries at a time.
 	turns := 1
-	if in.db.sqlite && c.inTx() {
+	if holdsWriteLock {
 		turns = int(min(max(32*time.Second/c.Timeout, 1), 16))
 	}
 	queues := map[string]river.QueueConfig{queueName: {MaxWorkers: turns * c.Workers}}

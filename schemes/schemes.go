@@ -57,15 +57,6 @@ func signedTime(r hookonce.Request, name string) (text string, at time.Time, err
 	return text, at, nil
 }
 
-// lastKey is the one that signs for a provider that sends a single signature.
-func lastKey(s hookonce.Scheme, secrets []string) (*mac.Key, error) {
-	keys, err := secret.SigningKeys(secrets, s.Key)
-	if err != nil {
-		return nil, err
-	}
-	return keys[len(keys)-1], nil
-}
-
 // bodySigner is a provider that signs the body alone, and names the event in headers.
 type bodySigner struct {
 	signature, id, eventType string // the headers
@@ -94,7 +85,7 @@ func (b bodySigner) sign(s hookonce.Scheme, d *hookonce.Delivery, secrets []stri
 	if d.Type == "" {
 		return nil, fmt.Errorf("schemes: the %s header needs the event's type: in hooktest, give it with WithType", b.eventType)
 	}
-	key, err := lastKey(s, secrets)
+	key, err := secret.LastKey(secrets, s.Key)
 	if err != nil {
 		return nil, err
 	}

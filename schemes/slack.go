@@ -9,6 +9,7 @@ import (
 	"github.com/hookonce/hookonce/internal/header"
 	"github.com/hookonce/hookonce/internal/json"
 	"github.com/hookonce/hookonce/internal/mac"
+	"github.com/hookonce/hookonce/internal/secret"
 )
 
 const slackSignature, slackTimestamp = "X-Slack-Signature", "X-Slack-Request-Timestamp"
@@ -79,7 +80,7 @@ func identifySlack(d *hookonce.Delivery) error {
 
 // Sign implements [hookonce.Scheme]. Slack sends one signature, so the last secret signs.
 func (s Slack) Sign(d *hookonce.Delivery, secrets ...string) (http.Header, error) {
-	key, err := lastKey(s, secrets)
+	key, err := secret.LastKey(secrets, s.Key)
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,15 @@ func SigningKeys(secrets []string, toKey func(string) ([]byte, error)) (keys []*
 	return keys, err
 }
 
+// LastKey is the one of SigningKeys that signs for a provider that sends a single signature.
+func LastKey(secrets []string, toKey func(string) ([]byte, error)) (*mac.Key, error) {
+	keys, err := SigningKeys(secrets, toKey)
+	if err != nil {
+		return nil, err
+	}
+	return keys[len(keys)-1], nil
+}
+
 // Prefixed is Scheme.Key for a provider whose key is the whole "whsec_" text.
 func Prefixed(text string) ([]byte, error) {
 	switch rest, ok := strings.CutPrefix(text, prefix); {

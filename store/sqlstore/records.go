@@ -108,32 +108,33 @@ func confirmed(ctx context.Context, err error) error {
 
 // turn waits until the caller may write by itself, and returns the function that ends the turn.
 func (r *records) turn(ctx context.Context, k *kind) (end func(), err error) {
-	if !r.oneWriter {
-		return func() {}, nil
-	}
 	return r.queue.leaveLane, r.queue.do(&call{ctx: ctx, kind: k})
+}
+
+// alone runs a write that is not in a batch. Where there is one writer, it waits for its turn.
+func (r *records) alone(ctx context.Context, write func() error) error {
+	if r.oneWriter {
+		end, err := r.turn(ctx, &r.urgentTurns)
+		if err != nil {
+			return err
+		}
+		defer end()
+	}
+	return write()
 }
 
 // transactAlone is transact for a caller that is not in a batch.
 func (r *records) transactAlone(ctx context.Context, f func(transaction) error) error {
-	end, err := r.turn(ctx, &r.urgentTurns)
-	if err != nil {
-		return err
-	}
-	defer end()
-	return r.transact(ctx, f)
+	return r.alone(ctx, func() error { return r.transact(ctx, f) })
 }
 
 // exec runs a statement that shares no commit.
 func (r *records) exec(ctx context.Context, statement string, args ...any) error {
-	end, err := r.turn(ctx, &r.urgentTurns)
-	if err != nil {
-		return err
-	}
-	defer end()
-	return r.retry(ctx, func() error {
-		_, err := r.pool.Exec(ctx, statement, args...)
-		return err
+	return r.alone(ctx, func() error {
+		return r.retry(ctx, func() error {
+			_, err := r.pool.Exec(ctx, statement, args...)
+			return err
+		})
 	})
 }
 

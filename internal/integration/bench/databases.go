@@ -84,7 +84,7 @@ func (p provider) verifyOnly(keep func(ctx context.Context, id string, body []by
 
 func (p provider) checking(keep func(ctx context.Context, id string, body []byte), decode func([]byte) (id string)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body := must(io.ReadAll(http.MaxBytesReader(w, r.Body, 4<<20)))
+		body := readAll(r)
 		check(p.peerCheck(r.Header, body))
 		keep(r.Context(), cmp.Or(r.Header.Get("Webhook-Id"), decode(body)), body)
 		w.WriteHeader(http.StatusNoContent)
