@@ -33,6 +33,15 @@ type Delivery struct {
 	// these bytes as plain text, and runs no handler. It is never queued.
 	Reply []byte `json:"-"`
 
+	// Subject says what the event is about, such as one payment or one customer. It is empty
+	// if that is not known. Under InTx and in the inbox, events with the same receiver, tenant
+	// and subject never run at the same time. A subject that is over 200 bytes, or is not
+	// plain text, is replaced by its hash. A bare [Verifier] sets none.
+	Subject string `json:"subject,omitzero"`
+	// Unsigned holds facts that the signature does not cover, such as Shopify's shop. They come
+	// from the scheme and from [Config.Annotate]. Names and values may have 16 KiB in all.
+	Unsigned map[string]string `json:"unsigned,omitempty"`
+
 	// Provider is the scheme's [Rules.Provider], such as "lumeo", "luma" or "lumeus".
 	Provider string `json:"provider"`
 	// Tenant is what [Config.SecretsFor] returned, and is otherwise empty. It is part of
