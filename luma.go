@@ -60,6 +60,9 @@ func (Luma) Verify(r Request) (*Delivery, error) {
 	return d, nil
 }
 
+// Subject returns the [Delivery.Subject] of d, which is the payload's id.
+func (Luma) Subject(d *Delivery) string { return json.Cursor(d.Body).Enter("data").First("id") }
+
 // Sign implements [Scheme], with one v1 for each secret.
 func (s Luma) Sign(d *Delivery, secrets ...string) (http.Header, error) {
 	keys, err := secret.SigningKeys(secrets, s.Key)

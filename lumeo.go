@@ -54,6 +54,9 @@ func (Lumeo) Verify(r Request) (*Delivery, error) {
 	return d, nil
 }
 
+// Subject returns the [Delivery.Subject] of d, which is the payment's id.
+func (Lumeo) Subject(d *Delivery) string { return json.Cursor(d.Body).Enter("data").First("paymentId") }
+
 // Sign implements [Scheme]. Lumeo sends one signature, so the last secret signs.
 func (s Lumeo) Sign(d *Delivery, secrets ...string) (http.Header, error) {
 	key, err := secret.LastKey(secrets, s.Key)

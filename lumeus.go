@@ -75,7 +75,7 @@ func (s Lumeus) Rules() (Rules, error) {
 	case "testnet":
 		rules.Retention = thirtyDays
 	default:
-		return Rules{}, fmt.Errorf(`hookonce: Lumeus.Network must be "testnet" or "mainnet", not %q`, s.Network)
+		return Rules{Provider: rules.Provider}, fmt.Errorf(`hookonce: Lumeus.Network must be "testnet" or "mainnet", not %q`, s.Network)
 	}
 	return rules, nil
 }
@@ -143,6 +143,19 @@ func (names lumeusHeaders) authenticate(r Request) (*Delivery, []byte, error) {
 		return nil, nil, fmt.Errorf("%w: the context is not signed with the body's secret and time", ErrInvalidContextSignature)
 	}
 	return d, context, nil
+}
+
+// Subject returns the [Delivery.Subject] of d: a balance's holder, a contract event's contract,
+// and otherwise the recipient (its muxed address, if it has one) or else the sender.
+func (Lumeus) Subject(d *Delivery) string {
+	switch body := json.Cursor(d.Body); {
+	case strings.HasPrefix(d.Type, "balance."):
+		return body.First("holder")
+	case strings.HasPrefix(d.Type, "contract_event:"):
+		return body.First("contract_address")
+	default:
+		return body.First("to_muxed_address", "to", "from")
+	}
 }
 
 // UnverifiedDelivery turns a record from Lumeus's Activity API into a delivery

@@ -2,6 +2,8 @@ package hookonce
 
 import (
 	"fmt"
+	"iter"
+	"maps"
 	"net/http"
 	"time"
 
@@ -29,6 +31,10 @@ type proof struct {
 // Header returns a header's value, trimmed. The name matches in any letter case. A list
 // that was split at its commas is joined again, and a header that was sent twice is read once.
 func (r Request) Header(name string) string { return header.Get(r.header, name) }
+
+// HeaderNames returns the headers' names as they are spelled, in no fixed order. Some servers
+// reuse the memory of names and values, so clone those that go into [Delivery.Unsigned].
+func (r Request) HeaderNames() iter.Seq[string] { return maps.Keys(r.header) }
 
 // Authenticate checks that one of macs is the HMAC-SHA256 of prefix and the body
 // under one of the secrets, and then that signedAt is within [Rules.Tolerance].

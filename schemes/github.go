@@ -3,9 +3,11 @@ package schemes
 import (
 	"bytes"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/json"
 	"github.com/hookonce/hookonce/internal/mac"
 )
 
@@ -14,11 +16,14 @@ import (
 //
 // GitHub signs only the body. Whoever captures a request can send it again under
 // another id and type. GitHub never retries by itself, so use the inbox.
+//
+// The X-GitHub-Hook-* headers are in [hookonce.Delivery.Unsigned], under names such as "X-Github-Hook-Id".
 type GitHub struct{}
 
 func (GitHub) signer() bodySigner {
 	return bodySigner{
 		signature: "X-Hub-Signature-256", id: "X-Github-Delivery", eventType: "X-Github-Event", form: "sha256=<64 hex digits>",
+		factPrefix: "X-Github-Hook-", mainFact: "X-Github-Hook-Id",
 		parse: func(value string) (mac.Sum, bool) { return mac.ParseLabelled(value, "sha256=") },
 		spell: func(sum mac.Sum) string { return "sha256=" + sum.Hex() },
 	}
@@ -45,6 +50,17 @@ func (s GitHub) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
 		d.PayloadField = "payload"
 	}
 	return d, err
+}
+
+// Subject returns the [hookonce.Delivery.Subject] of d: the html_url of its pull request or issue,
+// since one pull request has two ids, or else the id of the member that is named like the event.
+func (GitHub) Subject(d *hookonce.Delivery) string {
+	text := d.Body
+	if d.PayloadField != "" {
+		form, _ := url.ParseQuery(string(d.Body)) // decoding reports a broken form
+		text = []byte(form.Get(d.PayloadField))
+	}
+	return json.Cursor(text).First("pull_request.html_url", "issue.html_url", d.Type+".id")
 }
 
 // Sign implements [hookonce.Scheme]. GitHub sends one signature, so the last secret signs.

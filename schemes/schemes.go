@@ -13,6 +13,7 @@ package schemes
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/hookonce/hookonce"
@@ -61,12 +62,24 @@ func signedTime(r hookonce.Request, name string) (text string, at time.Time, err
 type bodySigner struct {
 	signature, id, eventType string // the headers
 	form                     string // of the signature
+	optionalX                bool   // each header may come without its "X-"
+	factPrefix               string // of the headers that go into Unsigned
+	mainFact                 string // the one that others must not crowd out
 	parse                    func(string) (mac.Sum, bool)
 	spell                    func(mac.Sum) string
 }
 
+func withoutX(name string) string { return strings.TrimPrefix(name, "X-") }
+
+func (b bodySigner) header(r hookonce.Request, name string) string {
+	if value := r.Header(name); value != "" || !b.optionalX {
+		return value
+	}
+	return r.Header(withoutX(name))
+}
+
 func (b bodySigner) verify(r hookonce.Request) (*hookonce.Delivery, error) {
-	value := r.Header(b.signature)
+	value := b.header(r, b.signature)
 	sum, ok := b.parse(value)
 	if !ok {
 		return nil, header.Fault(b.signature, value, b.form)
@@ -75,9 +88,10 @@ func (b bodySigner) verify(r hookonce.Request) (*hookonce.Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d.ID, d.Type, d.BodyIsPayload = r.Header(b.id), r.Header(b.eventType), true; d.ID == "" || d.Type == "" {
+	if d.ID, d.Type, d.BodyIsPayload = b.header(r, b.id), b.header(r, b.eventType), true; d.ID == "" || d.Type == "" {
 		return nil, malformed("the %s or %s header is missing", b.id, b.eventType)
 	}
+	d.Unsigned = b.facts(r)
 	return d, nil
 }
 

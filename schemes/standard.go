@@ -28,8 +28,8 @@ type StandardWebhooks struct {
 	// The default is "standard-webhooks".
 	Provider string
 	// TypePath is where the body has the event's type, with dots between members.
-	// The default is the first of "type", "event_type", "data.type" and "object_kind"
-	// that holds text. An event with no type there has the type "untyped".
+	// The default is the first of "type", "event_type", "data.type", "object_kind" and
+	// "event_name" that holds text. An event with no type there has the type "untyped".
 	TypePath string
 	// RawKey says that the key is the secret as written, and not the base64 in it.
 	// Polar's secrets from before September 2026 need this.
@@ -117,18 +117,22 @@ func (s StandardWebhooks) Verify(r hookonce.Request) (*hookonce.Delivery, error)
 // maxEd25519 bounds the work for a forgery, since each signature costs a pass over the body.
 const maxEd25519 = 3
 
+// parseStandard reads pairs of "<version>,<base64>". Svix puts a space between them,
+// Supabase ", ", and an adapter that splits the header at commas leaves a bare comma.
 func parseStandard(value string) (macs, signatures [][]byte) {
-	for part := range strings.FieldsSeq(value) {
-		switch version, encoded, _ := strings.Cut(part, ","); version {
+	var previous string
+	for word := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ' ' || r == '\t' }) {
+		switch previous {
 		case "v1":
-			if sum, ok := mac.ParseBase64(encoded); ok {
+			if sum, ok := mac.ParseBase64(word); ok {
 				macs = append(macs, sum[:])
 			}
 		case "v1a":
-			if signature, err := base64.StdEncoding.DecodeString(encoded); err == nil && len(signature) == ed25519.SignatureSize && len(signatures) < maxEd25519 {
+			if signature, err := base64.StdEncoding.DecodeString(word); err == nil && len(signature) == ed25519.SignatureSize && len(signatures) < maxEd25519 {
 				signatures = append(signatures, signature)
 			}
 		}
+		previous = word
 	}
 	return macs, signatures
 }
@@ -141,7 +145,7 @@ func (s StandardWebhooks) identify(d *hookonce.Delivery) error {
 	d.BodyIsPayload = data == nil || string(data) == "n" // null
 	paths := []string{strings.TrimSpace(s.TypePath)}
 	if paths[0] == "" {
-		d.Type, paths = string(eventType.Text()), []string{"event_type", "data.type", "object_kind"}
+		d.Type, paths = string(eventType.Text()), []string{"event_type", "data.type", "object_kind", "event_name"}
 	}
 	for _, path := range paths {
 		if d.Type == "" {
@@ -150,6 +154,11 @@ func (s StandardWebhooks) identify(d *hookonce.Delivery) error {
 	}
 	d.Type = cmp.Or(d.Type, "untyped")
 	return nil
+}
+
+// Subject returns the [hookonce.Delivery.Subject] of d, which is "data.id".
+func (StandardWebhooks) Subject(d *hookonce.Delivery) string {
+	return json.Cursor(d.Body).Enter("data").First("id")
 }
 
 // Sign implements [hookonce.Scheme], with one signature for each secret.

@@ -90,6 +90,8 @@ func TestWhereAStandardTypeIs(t *testing.T) {
 		{"", `{"event_type":"b","type":"a"}`, "a"},
 		{"", `{"object_kind":"c","event_type":"b"}`, "b"},
 		{"", `{"data":{"type":"c"}}`, "c"},
+		{"", `{"event_name":"e","object_kind":"d"}`, "d"},
+		{"", `{"event_name":"e"}`, "e"},
 		{"", `{"type":7}`, "untyped"},
 		{" data.type", `{"type":"event","data":{"type":"c"}}`, "c"},
 		{"data.type", `{"type":"event","data":7}`, "untyped"},
@@ -128,4 +130,20 @@ func TestAKeyOfSmallOrderIsRefused(t *testing.T) {
 func TestOneBodyWithTwoTypesIsTwoEvents(t *testing.T) {
 	order := hooktest.NewEvent(schemes.Shopify{}, hooktest.Secret, []byte(`{}`))
 	assert.NotEqual(t, order.WithType("orders/create").Delivery().ID, order.WithType("orders/paid").Delivery().ID)
+}
+
+func TestHowSignaturesAreJoined(t *testing.T) {
+	h, body := sign(t, senders["standard"].event("whsec_b2xk").Rotating(secret))
+	edHeader, _ := sign(t, senders["standard"].event(privateKey(1)))
+	signatures := append(strings.Fields(h.Get("Webhook-Signature")), edHeader.Get("Webhook-Signature"))
+	for _, separator := range []string{" ", ", ", ","} {
+		value := strings.Join(signatures, separator)
+		for _, values := range [][]string{{value}, strings.Split(value, ","), strings.Split(value+","+value, ",")} {
+			h["Webhook-Signature"] = values
+			for held, want := range map[string]error{"whsec_b2xk": nil, secret: nil, "whsec_bmV3": hookonce.ErrInvalidSignature} {
+				_, err := newVerifier(t, standard, held).Verify(h, body)
+				require.ErrorIs(t, err, want, "%q", values)
+			}
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package schemes
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"strings"
@@ -12,7 +13,7 @@ import (
 	"github.com/hookonce/hookonce/internal/secret"
 )
 
-const stripeSignature = "Stripe-Signature"
+const stripeProvider, stripeSignature = "stripe", "Stripe-Signature"
 
 // Stripe is the scheme of Stripe's events. The payload is "data.object", such as the
 // invoice of "invoice.paid". For a thin event it is the whole body.
@@ -21,8 +22,9 @@ type Stripe struct {
 	// test-mode events. With "live" they get 204 and a warning, and reach no handler.
 	// With "test", a live event is a [hookonce.ErrUnexpectedSource].
 	Mode string
-	// APIVersion, if set, is the only version accepted, such as stripe.APIVersion.
-	// Set it, because a struct of another version loses fields with no error.
+	// APIVersion, if set, is the version of your structs, such as stripe.APIVersion. Set it,
+	// because a struct of another version loses fields with no error. Events of its release
+	// train, the name after the dot, are accepted. A preview, or a version with no dot, must match exactly.
 	APIVersion string
 }
 
@@ -31,10 +33,10 @@ func (s Stripe) mode() string { return strings.ToLower(strings.TrimSpace(s.Mode)
 // Rules implements [hookonce.Scheme]. An event is remembered for 45 days, since it can be resent by hand for 30.
 func (s Stripe) Rules() (hookonce.Rules, error) {
 	if s.mode() != "live" && s.mode() != "test" {
-		return hookonce.Rules{}, fmt.Errorf(`schemes: Stripe.Mode must be "live" or "test", not %q`, s.Mode)
+		return hookonce.Rules{Provider: stripeProvider}, fmt.Errorf(`schemes: Stripe.Mode must be "live" or "test", not %q`, s.Mode)
 	}
 	return hookonce.Rules{
-		Provider: "stripe", Tolerance: tolerance, Retention: 45 * day, RetryWaits: doubling(12, 3*day),
+		Provider: stripeProvider, Tolerance: tolerance, Retention: 45 * day, RetryWaits: doubling(12, 3*day),
 		AnswerWithin: 10 * time.Second, // Stripe does not say, and is reported to wait about twice as long
 		AckUnhandled: true, IDMember: "id", SignatureHeaders: []string{stripeSignature},
 	}, nil
@@ -53,10 +55,14 @@ func (s Stripe) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
 	if err != nil {
 		return nil, err
 	}
+	return d, s.identify(d)
+}
+
+func (s Stripe) identify(d *hookonce.Delivery) error {
 	var id, eventType, object, liveMode, version json.Value
 	if err := peek(d.Body, json.Want("id", &id), json.Want("type", &eventType), json.Want("object", &object),
 		json.Want("livemode", &liveMode), json.Want("api_version", &version)); err != nil {
-		return nil, err
+		return err
 	}
 	d.ID, d.Type = string(id.Text()), string(eventType.Text())
 	thin := string(object.Text()) == "v2.core.event"
@@ -66,13 +72,74 @@ func (s Stripe) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
 
 	switch live, wantVersion := string(liveMode) == "true", strings.TrimSpace(s.APIVersion); {
 	case !live && string(liveMode) != "false":
-		return nil, malformed("the event has no livemode")
+		return malformed("the event has no livemode")
 	case !live && s.mode() == "live":
-		return nil, fmt.Errorf("%w: a test-mode event came to a live endpoint", hookonce.ErrIgnored)
+		return fmt.Errorf("%w: a test-mode event came to a live endpoint", hookonce.ErrIgnored)
 	case live && s.mode() == "test":
-		return nil, fmt.Errorf("%w: a live event came to an endpoint whose Mode is test", hookonce.ErrUnexpectedSource)
-	case wantVersion != "" && !thin && !strings.EqualFold(string(version.Text()), wantVersion): // a thin event has no version
-		return nil, fmt.Errorf("%w: the event has API version %.50q, not %q", hookonce.ErrUnexpectedSource, version.Text(), wantVersion)
+		return fmt.Errorf("%w: a live event came to an endpoint whose Mode is test", hookonce.ErrUnexpectedSource)
+	case wantVersion != "" && !thin && !compatible(string(version.Text()), wantVersion): // a thin event has no version
+		return fmt.Errorf("%w: the event has API version %.50q, which is not compatible with %q", hookonce.ErrUnexpectedSource, version.Text(), wantVersion)
+	}
+	return nil
+}
+
+// compatible compares two API versions. One is "<date>.<release train>", or only a date if it is old.
+func compatible(a, b string) bool {
+	_, trainA, _ := strings.Cut(a, ".")
+	_, trainB, _ := strings.Cut(b, ".")
+	if trainA == "" || strings.EqualFold(trainA, "preview") {
+		return strings.EqualFold(a, b)
+	}
+	return strings.EqualFold(trainA, trainB)
+}
+
+// Subject returns the [hookonce.Delivery.Subject] of d: the id of the object's customer, or
+// else of the object. For a thin event it is the id of the related object.
+func (Stripe) Subject(d *hookonce.Delivery) string {
+	if d.BodyIsPayload {
+		return json.Cursor(d.Body).Enter("related_object").First("id")
+	}
+	return json.Cursor(d.Body).Enter("data").Enter("object").First("customer", "id")
+}
+
+// UnverifiedDelivery turns the JSON of an event from Stripe's API into a delivery for
+// [hookonce.Receiver.Process]. It has the same key as the event's webhook, so whichever
+// comes second is skipped.
+//
+// It checks Mode and APIVersion as Verify does, and NO SIGNATURE: give it only what you
+// fetched from Stripe yourself.
+func (s Stripe) UnverifiedDelivery(event []byte) (*hookonce.Delivery, error) {
+	v, err := hookonce.NewVerifier(fetchedStripe{s}, "unused")
+	if err != nil {
+		return nil, err
+	}
+	return v.Verify(nil, bytes.Clone(event))
+}
+
+// fetchedStripe takes any body as authentic, so that a fetched event meets the Verifier's other checks.
+type fetchedStripe struct{ Stripe }
+
+func (s fetchedStripe) Rules() (hookonce.Rules, error) {
+	rules, err := s.Stripe.Rules()
+	rules.Tolerance = 0
+	return rules, err
+}
+
+func (s fetchedStripe) Verify(r hookonce.Request) (*hookonce.Delivery, error) {
+	d, err := r.AuthenticateFunc(time.Time{}, func([]byte, bool, []byte) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	// No signature shows that the event is whole, so its syntax must.
+	if err := json.Unmarshal(d.Body, new(struct{})); err != nil {
+		return nil, malformed("the body: %w", err)
+	}
+	if err := s.identify(d); err != nil {
+		return nil, err
+	}
+	// Handled without its object, the event would make its real webhook a duplicate.
+	if !d.BodyIsPayload && !bytes.HasPrefix(json.At(d.Body, d.PayloadPath), []byte("{")) {
+		return nil, malformed("the event has no %q", d.PayloadPath)
 	}
 	return d, nil
 }

@@ -40,13 +40,19 @@ func rejoin(values []string) string {
 		return first
 	}
 	parts := []string{first}
-	for _, value := range values[1:] {
-		if value = strings.TrimSpace(value); value == first {
-			break
-		}
-		parts = append(parts, value)
+	for rest := values[1:]; len(rest) > 0 && !startsAgain(parts, rest); rest = rest[1:] {
+		parts = append(parts, strings.TrimSpace(rest[0]))
 	}
 	return strings.Join(parts, ",")
+}
+
+// startsAgain reports whether rest is a second copy of the list. A bare "v1" stands
+// before every signature, so it starts a copy only if the first signature follows it.
+func startsAgain(parts, rest []string) bool {
+	if strings.TrimSpace(rest[0]) != parts[0] {
+		return false
+	}
+	return strings.Contains(parts[0], "=") || len(parts) == 1 || len(rest) == 1 || strings.TrimSpace(rest[1]) == parts[1]
 }
 
 const maxTimestampDigits = 12

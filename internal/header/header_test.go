@@ -61,3 +61,11 @@ func TestParseReadsWhatSignWrites(t *testing.T) {
 	require.Equal(t, "7", timestamp)
 	require.Equal(t, []mac.Sum{a.Sum("7.", []byte("m")), b.Sum("", []byte("7.m"))}, []mac.Sum{mac.Sum(macs[0]), mac.Sum(macs[1])})
 }
+
+func TestASplitListIsJoinedAndReadOnce(t *testing.T) {
+	for sent, want := range map[string]string{
+		"v1,a, v1,b": "v1,a,v1,b", "v1,a, v1,b,v1,a, v1,b": "v1,a,v1,b", "v1,a,v1,a": "v1,a", "v1,v1": "v1", "t=1,v1=a,t=1,v1=b": "t=1,v1=a",
+	} {
+		require.Equal(t, want, header.Get(map[string][]string{"H": strings.Split(sent, ",")}, "H"), sent)
+	}
+}
