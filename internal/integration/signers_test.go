@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"net/http"
 	"net/url"
@@ -146,7 +147,24 @@ func TestGitHubsPublishedPayloads(t *testing.T) {
 	for _, file := range files {
 		payload, err := os.ReadFile(file)
 		require.NoError(t, err)
-		requireGitHubsSDKAgrees(t, filepath.Base(filepath.Dir(file)), payload)
+		eventType := filepath.Base(filepath.Dir(file))
+		requireGitHubsSDKAgrees(t, eventType, payload)
+
+		var members map[string]json.RawMessage
+		require.NoError(t, json.Unmarshal(payload, &members))
+		type identity struct {
+			ID  json.RawMessage
+			URL string `json:"html_url"`
+		}
+		object := func(name string) (o identity) {
+			_ = json.Unmarshal(members[name], &o) // it may be absent, or no object
+			return o
+		}
+		want := cmp.Or(object("pull_request").URL, object("issue").URL, strings.Trim(string(object(eventType).ID), `"`))
+		for _, body := range [][]byte{payload, []byte("payload=" + url.QueryEscape(string(payload)))} {
+			d := hooktest.NewEvent(schemes.GitHub{}, hooktest.Secret, body).WithType(eventType).Delivery()
+			assert.Equal(t, want, schemes.GitHub{}.Subject(d), file)
+		}
 	}
 }
 
