@@ -15,7 +15,7 @@ import (
 
 // The race detector makes sync.Pool drop what it is given, so this runs without it.
 func TestAllocationsOfVerify(t *testing.T) {
-	limits := map[string]float64{"lumeo": 3, "luma": 3, "lumeus": 8}
+	limits := map[string]float64{"lumeo": 4, "luma": 4, "lumeus": 9} // one is the copy of the id and the type
 	eachProvider(t, func(t *testing.T, p provider) {
 		v, small := newVerifier(t, p.scheme, secret), hooktest.Sample(p.scheme, p.topic)
 		allocations := func(padding int) float64 {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hookonce/hookonce/internal/seam"
+	"github.com/hookonce/hookonce/internal/logs"
 )
 
 // claimMargin keeps a claim alive through the store calls around the handler.
@@ -21,7 +21,7 @@ const (
 )
 
 // deadline is the whole time budget of an attempt.
-func (p *deduper) deadline(a *attempt, s step) time.Time {
+func (p *deduper) deadline(a *Attempt, s step) time.Time {
 	switch s {
 	case claiming: // early enough to release the claim, and still answer 503 in time
 		return a.received.Add(p.answerWithin / 10 * 7)
@@ -39,12 +39,12 @@ func (p *deduper) deadline(a *attempt, s step) time.Time {
 }
 
 // bound returns the context for one step.
-func (p *deduper) bound(ctx context.Context, a *attempt, s step) (context.Context, context.CancelFunc) {
+func (p *deduper) bound(ctx context.Context, a *Attempt, s step) (context.Context, context.CancelFunc) {
 	if s != running {
 		if _, neverWaits := p.store.(*memoryStore); neverWaits {
 			return ctx, func() {}
 		}
-		ctx = seam.WithLogger(ctx, p.logger)
+		ctx = logs.With(ctx, p.logger)
 	}
 	if s == recording {
 		ctx = context.WithoutCancel(ctx)

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/hookonce/hookonce/internal/key"
 )
 
 // Config sets up a [Receiver]. Printing or logging it shows no secret, except
@@ -37,12 +39,21 @@ type Config struct {
 	// For an unknown tenant, return no secrets and no error. The answer is then that of a
 	// forgery. An error, or a secret that is not usable, is an [ErrSecretsUnavailable].
 	SecretsFor func(r *http.Request) (tenant string, secrets []string, err error)
+	// Annotate, if set, runs for each authentic delivery before it is deduplicated or stored.
+	// It may set d.Subject and d.Unsigned, which is never nil. Where there is no SecretsFor
+	// it may also set d.Tenant. Take that from the signed body, because a tenant from a
+	// header lets a captured request run once for each value.
+	//
+	// [ErrIgnored] drops the event with a 204, and any other error is a 500. It also runs
+	// for [Receiver.Process], with empty headers, but not for [Receiver.Retry].
+	Annotate func(ctx context.Context, h http.Header, d *Delivery) error
 	// Store is required. [NewMemoryStore] needs no database, but forgets everything at a
 	// restart.
 	Store Store
 
 	// Logger gets one line for each request, and never a signature or a payload.
-	// Success is logged at debug level. The default is [slog.Default].
+	// Success is logged at debug level. Rejected requests get at most 60 lines a minute
+	// for each code. The default is [slog.Default].
 	Logger *slog.Logger
 	// Timeout is how long the handler may run. After a crash, the event stays claimed for this
 	// time and 10 seconds more, which must be less than the time for which the provider
@@ -86,7 +97,7 @@ func (c *Config) prepare(rules *Rules) error {
 	switch {
 	case c.Name == "":
 		return errors.New("hookonce: Name is required")
-	case !isName(c.Name):
+	case !key.IsName(c.Name):
 		return errors.New("hookonce: Name " + nameLimits)
 	case c.Store == nil:
 		return errors.New("hookonce: Store is required: use a durable store, or NewMemoryStore()")

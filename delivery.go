@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/hookonce/hookonce/internal/key"
 )
 
 // A Delivery is one verified event. It holds no secret or signature. It can be encoded
@@ -44,20 +44,28 @@ type Delivery struct {
 
 	// Provider is the scheme's [Rules.Provider], such as "lumeo", "luma" or "lumeus".
 	Provider string `json:"provider"`
-	// Tenant is what [Config.SecretsFor] returned, and is otherwise empty. It is part of
-	// the event's key, so set it yourself before you fill a gap for a tenant.
+	// Tenant is what [Config.SecretsFor] returned or [Config.Annotate] set. It is part of
+	// the event's key, so with SecretsFor, set it yourself before you fill a gap.
 	Tenant string `json:"tenant,omitzero"`
 	// Network is "testnet" or "mainnet" for Lumeus, and empty for the other providers.
 	Network string `json:"network,omitzero"`
 	// Receiver is the name of the receiver through which the delivery came in. It is empty for
 	// a delivery that comes straight from a [Verifier].
 	Receiver string `json:"receiver,omitzero"`
+	// AckUnhandled is the scheme's [Rules.AckUnhandled]: this event may go without a handler.
+	AckUnhandled bool `json:"ack_unhandled,omitzero"`
 	// SignedAt is the signed time of this attempt, or zero where none is signed.
 	SignedAt time.Time `json:"signed_at,omitzero"`
 	// SecretIndex is the position of the secret that matched, in the list as given.
 	SecretIndex int `json:"secret_index,omitzero"`
 	// Lumeus is the signed context of a Lumeus webhook, and otherwise nil.
 	Lumeus *LumeusContext `json:"lumeus,omitzero"`
+}
+
+// Key names the event among those of all receivers, such as "payouts/lumeo/evt_1". It is
+// the key of its entry in the inbox, and suits other services as an idempotency key.
+func (d *Delivery) Key() string {
+	return key.Event(key.Source(d.Receiver, d.Tenant, d.Provider, d.Network), d.ID)
 }
 
 // FormatVersion numbers the JSON form of a [Delivery]. It is 2 for a delivery with a
@@ -78,7 +86,7 @@ func (v *FormatVersion) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-const maxIDBytes = 512
+const maxIDBytes, maxUnsignedBytes = 512, 16 << 10
 
 // normalize sets the version, and makes sure that every store and queue can hold the delivery.
 func (d *Delivery) normalize() error {
@@ -89,7 +97,7 @@ func (d *Delivery) normalize() error {
 	switch {
 	case d.Reply != nil: // a handshake needs no id
 		d.Test = true
-	case !isName(d.Tenant):
+	case !key.IsName(d.Tenant):
 		return fmt.Errorf("%w: the tenant %s", ErrMalformedEvent, nameLimits)
 	case d.Type == "":
 		return fmt.Errorf("%w: the event has no type", ErrMalformedEvent)
@@ -97,25 +105,33 @@ func (d *Delivery) normalize() error {
 		return fmt.Errorf("%w: the event has no id", ErrMalformedEvent)
 	case len(d.ID) > maxIDBytes:
 		return fmt.Errorf("%w: the event id is over %d bytes", ErrMalformedEvent, maxIDBytes)
-	case !isPlainText(d.ID):
+	case !key.IsPlain(d.ID):
 		return fmt.Errorf("%w: the event id has a control character or broken UTF-8", ErrMalformedEvent)
 	}
-	// A contract names its own events, and PostgreSQL's jsonb refuses NUL.
-	d.Type = strings.ReplaceAll(d.Type, "\x00", "\ufffd")
+	// A contract names its own events, and a header can hold any byte.
+	d.Type, d.Subject = key.Text(d.Type), key.Subject(d.Subject)
+	// One copy of all three, because a server such as fiber reuses the memory of its headers.
+	all := d.ID + d.Type + d.Tenant
+	d.ID, d.Type, d.Tenant = all[:len(d.ID)], all[len(d.ID):len(all)-len(d.Tenant)], all[len(all)-len(d.Tenant):]
+	return d.copyUnsigned()
+}
+
+func (d *Delivery) copyUnsigned() error {
+	given, size := d.Unsigned, 0
+	if d.Unsigned = nil; len(given) > 0 {
+		d.Unsigned = make(map[string]string, len(given))
+	}
+	for name, value := range given {
+		name, value = strings.Clone(key.Text(name)), strings.Clone(key.Text(value))
+		if size += len(name) + len(value); size > maxUnsignedBytes {
+			return fmt.Errorf("%w: the unsigned facts are over %d bytes", ErrMalformedEvent, maxUnsignedBytes)
+		}
+		d.Unsigned[name] = value
+	}
 	return nil
 }
 
 const nameLimits = "must be UTF-8 of up to 200 bytes, with no control character and no white space around it"
-
-// isName refuses white space at the ends, because trimming would make two tenants into one.
-func isName(text string) bool {
-	return len(text) <= 200 && isPlainText(text) && text == strings.TrimSpace(text)
-}
-
-// isPlainText refuses U+FFFD too: different broken ids all decode to it.
-func isPlainText(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return unicode.IsControl(r) || r == utf8.RuneError })
-}
 
 // malformed is the error for an authentic body that cannot be read.
 func malformed(cause error) error { return fmt.Errorf("%w: the body: %w", ErrMalformedEvent, cause) }

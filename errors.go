@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -15,6 +16,7 @@ var (
 	ErrBodyTooLarge     = coded("body_too_large", http.StatusRequestEntityTooLarge)
 	ErrBodyAlreadyRead  = coded("body_already_read", http.StatusInternalServerError)
 	ErrBodyUnreadable   = coded("body_unreadable", http.StatusBadRequest)
+	ErrOverloaded       = coded("overloaded", http.StatusServiceUnavailable)
 
 	ErrSecretsUnavailable = coded("secrets_unavailable", http.StatusServiceUnavailable)
 
@@ -35,8 +37,8 @@ var (
 	ErrNoHandler     = coded("no_handler", http.StatusInternalServerError)
 )
 
-// ErrIgnored is a [Scheme]'s error for an authentic event that must reach no handler, such as
-// a test-mode event at a live endpoint. A receiver answers 204, and logs a warning.
+// ErrIgnored is the error of a [Scheme] or of [Config.Annotate] for an authentic event that must reach
+// no handler, such as a test-mode event at a live endpoint. A receiver answers 204, and logs a warning.
 var ErrIgnored = coded("ignored", http.StatusNoContent)
 
 // Calls return these errors, and they are never an HTTP answer.
@@ -68,6 +70,27 @@ func Code(err error) string {
 		return e.code
 	}
 	return ""
+}
+
+// only reports whether err has no cause but target. Where target can be
+// acknowledged, a real failure that is joined to it must not pass.
+func only(err, target error) bool {
+	switch wrapper := err.(type) { //nolint:errorlint // this is the walk that errors.As would do
+	case interface{ Unwrap() error }:
+		return only(wrapper.Unwrap(), target)
+	case interface{ Unwrap() []error }:
+		causes := wrapper.Unwrap()
+		return len(causes) > 0 && !slices.ContainsFunc(causes, func(cause error) bool { return !only(cause, target) })
+	}
+	return errors.Is(err, target)
+}
+
+// withCode gives target's code to an error that matches target only through an Is method.
+func withCode(err, target error) error {
+	if Code(err) == Code(target) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", target, err)
 }
 
 // ClockError is the [ErrInvalidSignature] of a request that is authentic, but

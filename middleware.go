@@ -22,12 +22,14 @@ import (
 // The context of h has the request's values and deadline. It lasts up to [Config.Timeout],
 // even if the provider stops waiting. A panic in h is recovered and answered with 500.
 //
-// Handle panics if h is nil, or is a [Router] whose topics are all another provider's.
+// Handle panics if h is nil, is a [Recorder] of another store, or leads to a [Router] that is
+// another provider's. It sees a router directly, in a [ByReceiver], and behind any handler
+// with a method Unwrap() Handler, as InTx and the inbox have.
 func (rc *Receiver) Handle(h Handler) http.Handler {
 	if h == nil {
 		panic("hookonce: Handle needs a Handler")
 	}
-	if err := rc.checkHandler(h); err != nil {
+	if err := rc.mount(h); err != nil {
 		panic(err)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { rc.serve(w, r, h, rc.answer) })
@@ -35,24 +37,29 @@ func (rc *Receiver) Handle(h Handler) http.Handler {
 
 // serve is one request from top to bottom. answer writes the response and returns its status.
 func (rc *Receiver) serve(w http.ResponseWriter, r *http.Request, h Handler, answer func(http.ResponseWriter, Result) int) {
-	a := &attempt{started: time.Now()}
+	a := &Attempt{started: time.Now()}
 	res := rc.protect(a, func() (Outcome, error) {
-		content, err := readBody(w, r, rc.maxBodyBytes)
+		held := rc.unverified.Hold()
+		defer held.Release()
+		content, err := readBody(w, r, &held)
 		if err != nil {
 			return OutcomeRejected, err
 		}
-		return rc.receive(a, r, content, h)
+		return rc.receive(a, r, content, h, held.Release)
 	})
 	res.Status = answer(w, res)
 	rc.report(r.Context(), &res, a.started)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
+func readBody(w http.ResponseWriter, r *http.Request, held *body.Hold) ([]byte, error) {
 	body.LimitTime(w, r) // first, because net/http reads the body of a refused request too
 	if r.Method != http.MethodPost {
 		return nil, fmt.Errorf("%w: got %.10q: a redirect upstream may have changed the POST", ErrMethodNotAllowed, r.Method)
 	}
-	content, err := body.Read(w, r, limit)
+	content, err := held.Read(w, r)
+	if errors.Is(err, body.ErrOverBudget) {
+		return nil, fmt.Errorf("%w: %w", ErrOverloaded, err)
+	}
 	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge(over.Limit)
 	}

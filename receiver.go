@@ -8,8 +8,9 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/hookonce/hookonce/internal/body"
 	"github.com/hookonce/hookonce/internal/key"
-	"github.com/hookonce/hookonce/internal/seam"
+	"github.com/hookonce/hookonce/internal/logs"
 )
 
 // A Receiver verifies, deduplicates and handles the webhooks of one endpoint.
@@ -23,6 +24,8 @@ type Receiver struct {
 	source       string // the start of its keys, where there is no tenant
 	maxBodyBytes int64
 	handleTests  bool
+	annotate     func(context.Context, http.Header, *Delivery) error
+	unverified   *body.Budget
 }
 
 // NewReceiver returns a receiver, or an error that says what is wrong with c.
@@ -52,10 +55,10 @@ func NewReceiver(c Config) (*Receiver, error) {
 		return nil, err
 	}
 	return &Receiver{
-		reporter: reporter{c.Name, rules.Provider, rules.AckUnhandled, c.Logger, c.OnResult},
+		reporter: reporter{c.Name, rules.Provider, rules.AckUnhandled, c.Logger, c.OnResult, new(logs.Limiter)},
 		deduper:  deduper{c.Store, c.Logger, c.Timeout, c.Retention, rules.AnswerWithin},
 		verifier: verifier, secretsFor: c.SecretsFor, rules: rules, source: key.Source(c.Name, "", rules.Provider, rules.Network),
-		maxBodyBytes: c.MaxBodyBytes, handleTests: c.HandleTests,
+		maxBodyBytes: c.MaxBodyBytes, handleTests: c.HandleTests, annotate: c.Annotate, unverified: body.NewBudget(c.MaxBodyBytes),
 	}, nil
 }
 
@@ -81,28 +84,31 @@ func (rc *Receiver) Rotate(secret string, grace time.Duration) error {
 //	status := rc.Receive(ctx, header, body, events).Status
 //
 // Answer with that status. If it is 200, the body of the answer is the [Delivery.Reply].
+// The delivery keeps body, so give it a copy if your platform reuses that memory.
 func (rc *Receiver) Receive(ctx context.Context, h http.Header, body []byte, handler Handler) Result {
-	a := &attempt{started: time.Now()}
+	a := &Attempt{started: time.Now()}
 	r := (&http.Request{Method: http.MethodPost, URL: new(url.URL), Header: h}).WithContext(ctx)
-	res := rc.protect(a, func() (Outcome, error) { return rc.receive(a, r, body, handler) })
+	res := rc.protect(a, func() (Outcome, error) { return rc.receive(a, r, body, handler, func() {}) })
 	res.Status = rc.status(&res)
 	rc.report(ctx, &res, a.started)
 	return res
 }
 
-func (rc *Receiver) receive(a *attempt, r *http.Request, body []byte, handler Handler) (_ Outcome, err error) {
+// receive calls verified as soon as the signature has been checked.
+func (rc *Receiver) receive(a *Attempt, r *http.Request, body []byte, handler Handler, verified func()) (_ Outcome, err error) {
 	if int64(len(body)) > rc.maxBodyBytes {
 		return OutcomeRejected, tooLarge(rc.maxBodyBytes)
 	}
 	a.received = time.Now() // after the read, or a slow sender could stretch the tolerance
 	if rc.secretsFor != nil {
-		a.delivery, err = rc.verifyForTenant(a, r, body)
+		a.Delivery, err = rc.verifyForTenant(a, r, body)
 	} else {
-		a.delivery, err = rc.verifier.verify(a.received, r.Header, body, *rc.verifier.keys.Load(), "")
+		a.Delivery, err = rc.verifier.verify(a.received, r.Header, body, *rc.verifier.keys.Load(), "")
 	}
+	verified()
 	switch {
 	case err == nil:
-	case a.delivery != nil: // the scheme has ignored it
+	case a.Delivery != nil: // the scheme has ignored it
 		return OutcomeTest, err
 	case Code(err) == Code(ErrSecretsUnavailable):
 		return OutcomeStoreUnavailable, err
@@ -111,7 +117,7 @@ func (rc *Receiver) receive(a *attempt, r *http.Request, body []byte, handler Ha
 	}
 	// The handler must finish after the sender hangs up, or a slow one would be cancelled on every attempt.
 	a.limit, _ = r.Context().Deadline()
-	return rc.takeIn(context.WithoutCancel(r.Context()), a, handler)
+	return rc.takeIn(context.WithoutCancel(r.Context()), a, r.Header, handler)
 }
 
 func tooLarge(limit int64) error {
@@ -122,20 +128,26 @@ func tooLarge(limit int64) error {
 const clockMargin = 5 * time.Minute
 
 // takeIn gives an authentic delivery its keys, and passes it on to be deduplicated.
-func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
-	d := a.delivery
-	d.Receiver, a.needsHandler = cmp.Or(d.Receiver, rc.name), !rc.ackUnhandled
+func (rc *Receiver) takeIn(ctx context.Context, a *Attempt, header http.Header, h Handler) (Outcome, error) {
+	d := a.Delivery
+	skipped := d.Test && (!rc.handleTests || d.Reply != nil)
+	if d.Receiver != rc.name && !skipped { // one that is retried has been described already
+		if outcome, err := rc.describe(ctx, a, header); err != nil {
+			return outcome, err
+		}
+	}
+	d.Receiver, d.AckUnhandled = cmp.Or(d.Receiver, rc.name), rc.ackUnhandled
 	switch {
-	case d.Test && (!rc.handleTests || d.Reply != nil):
+	case skipped:
 		return OutcomeTest, nil
 	case !d.Test:
 		source := rc.source
 		if d.Tenant != "" {
 			source = key.Source(rc.name, d.Tenant, d.Provider, d.Network)
 		}
-		a.key = key.Event(source, d.ID)
+		a.Event.Key = key.Event(source, d.ID)
 		if rc.rules.UnsignedID && !rc.rules.Replayable && !d.SignedAt.IsZero() && d.Receiver == rc.name { // another receiver has checked its own
-			a.signature = seam.Claim{
+			a.Signature = Record{
 				Key: key.Signature(source, d.SignedAt, d.Body), Owner: d.ID,
 				TTL: max(d.SignedAt.Add(rc.rules.Tolerance).Add(clockMargin).Sub(a.received), clockMargin),
 			}
@@ -162,7 +174,7 @@ func (rc *Receiver) takeIn(ctx context.Context, a *attempt, h Handler) (Outcome,
 // A delivery that came in through this receiver gives [ErrSameReceiver]. Use
 // [Receiver.Retry] if it failed, and a [Worker] if it comes from a queue.
 func (rc *Receiver) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
-	return rc.call(ctx, d, func(a *attempt) (Outcome, error) {
+	return rc.call(ctx, d, func(a *Attempt) (Outcome, error) {
 		if d.Receiver == rc.name {
 			return OutcomeRejected, fmt.Errorf("%w: %q took this delivery in: call Retry if it failed, or use NewWorker if it comes from a queue",
 				ErrSameReceiver, rc.name)
@@ -175,7 +187,7 @@ func (rc *Receiver) Process(ctx context.Context, d *Delivery, h Handler) (Outcom
 // and failed, such as the one in a [Result]. If the event has been handled since then, the
 // outcome is [OutcomeDuplicate]. Any other delivery gives [ErrUnexpectedSource].
 func (rc *Receiver) Retry(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
-	return rc.call(ctx, d, func(a *attempt) (Outcome, error) {
+	return rc.call(ctx, d, func(a *Attempt) (Outcome, error) {
 		if d.Receiver != rc.name {
 			return OutcomeRejected, fmt.Errorf("%w: Retry is for deliveries that %q took in, and this one's Receiver is %.200q",
 				ErrUnexpectedSource, rc.name, d.Receiver)
@@ -185,21 +197,15 @@ func (rc *Receiver) Retry(ctx context.Context, d *Delivery, h Handler) (Outcome,
 }
 
 // takeInUnsigned is takeIn for a delivery that this receiver has not just verified.
-func (rc *Receiver) takeInUnsigned(ctx context.Context, a *attempt, h Handler) (Outcome, error) {
-	if d := a.delivery; d.Provider != rc.rules.Provider || d.Network != rc.rules.Network {
+func (rc *Receiver) takeInUnsigned(ctx context.Context, a *Attempt, h Handler) (Outcome, error) {
+	if d := a.Delivery; d.Provider != rc.rules.Provider || d.Network != rc.rules.Network {
 		return OutcomeRejected, fmt.Errorf("%w: the delivery has provider %.200q and network %.200q, and the receiver %q and %q",
 			ErrUnexpectedSource, d.Provider, d.Network, rc.rules.Provider, rc.rules.Network)
 	}
-	if err := rc.checkHandler(h); err != nil {
-		return OutcomeRejected, err
+	if router := rc.routerOf(h); router != nil {
+		if err := router.checkServes(rc.rules.Provider); err != nil {
+			return OutcomeRejected, err
+		}
 	}
-	return rc.takeIn(ctx, a, h)
-}
-
-// checkHandler finds, before any event comes, a handler that could take none.
-func (rc *Receiver) checkHandler(h Handler) error {
-	if router, ok := h.(*Router); ok {
-		return router.checkServes(rc.rules.Provider)
-	}
-	return nil
+	return rc.takeIn(ctx, a, nil, h)
 }

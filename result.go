@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"runtime/debug"
 	"time"
+
+	"github.com/hookonce/hookonce/internal/logs"
 )
 
 // Outcome says what became of a request. The set is fixed, so it suits a metric label.
@@ -19,7 +21,7 @@ type Outcome string
 const (
 	OutcomeHandled          Outcome = "handled"           // the handler succeeded now
 	OutcomeDuplicate        Outcome = "duplicate"         // it had succeeded before
-	OutcomeTest             Outcome = "test"              // a test delivery, a handshake, or an event that the scheme ignores
+	OutcomeTest             Outcome = "test"              // a test delivery, a handshake, or an event that is ignored
 	OutcomeNoHandler        Outcome = "no_handler"        // nothing handles this type
 	OutcomeRejected         Outcome = "rejected"          // unreadable, forged, replayed or from another source
 	OutcomeInProgress       Outcome = "in_progress"       // another attempt holds the event
@@ -51,30 +53,31 @@ type reporter struct {
 	ackUnhandled   bool
 	logger         *slog.Logger
 	onResult       func(context.Context, Result)
+	rejections     *logs.Limiter // nil for a worker, which no stranger can call
 }
 
 // protect recovers a panic in any of the user's code, because a server's own recovery may answer 200.
-func (r *reporter) protect(a *attempt, try func() (Outcome, error)) (res Result) {
+func (r *reporter) protect(a *Attempt, try func() (Outcome, error)) (res Result) {
 	defer func() {
 		if value := recover(); value != nil {
 			res.Outcome, res.Err = OutcomePanicked, &PanicError{Value: value, Stack: debug.Stack()}
 		}
-		res.Receiver, res.Delivery = r.name, a.delivery
+		res.Receiver, res.Delivery = r.name, a.Delivery
 	}()
 	res.Outcome, res.Err = try()
 	return res
 }
 
 // call makes one attempt at a copy of d, and reports it. Its error is nil if the event counts as acknowledged.
-func (r *reporter) call(ctx context.Context, d *Delivery, try func(*attempt) (Outcome, error)) (Outcome, error) {
+func (r *reporter) call(ctx context.Context, d *Delivery, try func(*Attempt) (Outcome, error)) (Outcome, error) {
 	now := time.Now()
-	a := &attempt{started: now, received: now}
+	a := &Attempt{started: now, received: now}
 	res := r.protect(a, func() (Outcome, error) {
 		own := *cmp.Or(d, &Delivery{})
 		if err := own.normalize(); err != nil {
 			return OutcomeRejected, err
 		}
-		a.delivery = &own
+		a.Delivery = &own
 		return try(a)
 	})
 	r.report(ctx, &res, now)
@@ -95,14 +98,22 @@ func (r *reporter) status(res *Result) int {
 	if r.acknowledges(res.Outcome) {
 		return http.StatusNoContent
 	}
-	failure, _ := errors.AsType[*codedError](res.Err)
-	return failure.status
+	if failure, ok := errors.AsType[*codedError](res.Err); ok && failure.status >= http.StatusBadRequest {
+		return failure.status
+	}
+	return http.StatusInternalServerError
 }
 
 // report writes the request's one log line and calls the hook.
 func (r *reporter) report(ctx context.Context, res *Result, started time.Time) {
 	res.Duration = time.Since(started)
-	if logger, level := cmp.Or(r.logger, slog.Default()), r.level(res); logger.Enabled(ctx, level) {
+	logger := cmp.Or(r.logger, slog.Default())
+	for code, lines := range r.rejections.LeftOut() {
+		logger.WarnContext(ctx, "webhook log lines were left out", "receiver", r.name, "code", code, "left_out", lines)
+	}
+	// Anyone can cause the line of a request that is rejected, or fails before it is verified.
+	strangers := res.Status != 0 && (res.Delivery == nil || res.Outcome == OutcomeRejected)
+	if level := r.level(res); logger.Enabled(ctx, level) && (!strangers || r.rejections.Admit(Code(res.Err))) {
 		logger.LogAttrs(ctx, level, "webhook", r.attrs(res)...)
 	}
 	if r.onResult != nil {
@@ -122,7 +133,7 @@ func (r *reporter) attrs(res *Result) []slog.Attr {
 		attrs = append(attrs, slog.String("tenant", d.Tenant))
 	}
 	if res.Err != nil {
-		attrs = append(attrs, slog.String("code", Code(res.Err)), slog.String("error", fmt.Sprintf("%.2000s", res.Err.Error())))
+		attrs = append(attrs, slog.String("code", Code(res.Err)), slog.String("error", fmt.Sprintf("%.2000s", res.Err)))
 	}
 	if panicked, ok := errors.AsType[*PanicError](res.Err); ok {
 		attrs = append(attrs, slog.String("stack", string(panicked.Stack)))

@@ -2,23 +2,11 @@ package hookonce
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 )
-
-// A Handler does the work for one delivery. It returns nil only when the work is done, or
-// is safely in a queue. After an error, the event does not count as handled, and the
-// provider is asked to send it again. The exception is [ErrNoHandler] where
-// [Rules.AckUnhandled] is set.
-type Handler interface {
-	HandleDelivery(context.Context, *Delivery) error
-}
-
-// HandlerFunc makes a function a [Handler].
-type HandlerFunc func(context.Context, *Delivery) error
-
-// HandleDelivery calls f.
-func (f HandlerFunc) HandleDelivery(ctx context.Context, d *Delivery) error { return f(ctx, d) }
 
 // A Topic is an event type together with the Go type of its payload. The packages
 // under event/ declare one for each event, and any struct of yours will do:
@@ -67,15 +55,42 @@ type Router struct {
 
 	routes   map[string]route
 	fallback HandlerFunc
+
+	unnamed  string                 // a topic whose Go type names no provider, if there is one
+	provider atomic.Pointer[string] // the only one for which such topics run; Handle may set it while an inbox runs
+	shared   atomic.Bool            // Handle has seen a second provider
 }
 
 type route struct {
-	provider string // It is empty if any provider will do.
+	provider string // It is empty if the topic's Go type names none.
 	handle   HandlerFunc
 }
 
-// NewRouter returns a router with no topics.
+// NewRouter returns a router with no topics. Make one for each provider.
+//
+// A topic whose Go type names no provider, such as Topic[stripe.Invoice], runs only for its
+// router's provider. [Receiver.Handle] sets that where it can see the router: directly, or
+// under InTx, an inbox or a [ByReceiver]. Anywhere else, use [NewRouterFor].
 func NewRouter() *Router { return new(Router) }
+
+// NewRouterFor returns a router for the events of s's provider. You need it behind a
+// handler of your own, under a [Worker], for [Receiver.Receive], and on a replica that only
+// works an inbox. It panics if s names no provider.
+//
+// This separates providers, not trust. Receivers whose secrets different people hold need separate routers.
+func NewRouterFor(s Scheme) *Router {
+	var rules Rules
+	var err error
+	if s != nil {
+		rules, err = s.Rules()
+	}
+	if rules.Provider == "" {
+		panic(errors.Join(errors.New("hookonce: NewRouterFor needs a Scheme that names its provider"), err))
+	}
+	r := NewRouter()
+	r.provider.Store(&rules.Provider)
+	return r
+}
 
 // On makes f the handler for a topic. If f returns an error, the provider sends the event
 // again.
@@ -96,7 +111,13 @@ func On[T any](r *Router, t Topic[T], f func(context.Context, Event[T]) error) {
 	if r.routes == nil {
 		r.routes = map[string]route{}
 	}
-	r.routes[string(t)] = route{providerOf[T](), func(ctx context.Context, d *Delivery) error {
+	provider := providerOf[T]()
+	if provider == "" {
+		if r.unnamed = string(t); r.shared.Load() {
+			panic(r.errShared())
+		}
+	}
+	r.routes[string(t)] = route{provider, func(ctx context.Context, d *Delivery) error {
 		e, err := decodeAs[T](d, r.Unmarshal)
 		if err != nil {
 			return err
@@ -118,8 +139,9 @@ func (r *Router) Fallback(f HandlerFunc) {
 //
 // It returns [ErrNoHandler] if there is no handler. It returns [ErrDecodeFailed] if the
 // payload does not fit the topic's type, or the topic is another provider's or is in the
-// wrong letter case. If all of the router's topics are another provider's, it returns
-// [ErrUnexpectedSource].
+// wrong letter case. It returns [ErrUnexpectedSource] if all of the router's topics are
+// another provider's, or if a receiver or worker has called it and the router's provider is
+// not the event's: see [NewRouter].
 func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 	found, ok := r.routes[d.Type]
 	if !ok {
@@ -128,6 +150,11 @@ func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 	if ok {
 		if err := d.checkProvider(found.provider); err != nil {
 			return err
+		}
+		if found.provider == "" && isServed(ctx) {
+			if err := r.checkOwn(d); err != nil {
+				return err
+			}
 		}
 		return found.handle(ctx, d)
 	}
@@ -145,18 +172,4 @@ func (r *Router) HandleDelivery(ctx context.Context, d *Delivery) error {
 		return r.fallback(ctx, d)
 	}
 	return fmt.Errorf("%w: nothing is registered for %.200q", ErrNoHandler, d.Type)
-}
-
-// checkServes catches the wrong provider's router. It would find no handler for
-// any event, and so let the events be acknowledged and lost.
-func (r *Router) checkServes(provider string) error {
-	if len(r.routes) == 0 {
-		return nil
-	}
-	for _, route := range r.routes {
-		if route.provider == "" || route.provider == provider {
-			return nil
-		}
-	}
-	return fmt.Errorf("%w: the events are from %.200q, and all of the router's topics are another provider's", ErrUnexpectedSource, provider)
 }

@@ -9,10 +9,15 @@ import (
 )
 
 // A Scheme holds one provider's rules. [Lumeo], [Luma] and [Lumeus] are here, and
-// package schemes has five more. They use nothing that your own scheme cannot use:
-// see examples/customscheme. Its methods must be safe for concurrent use.
+// package schemes has five more. To write your own, see examples/customscheme. Its
+// methods must be safe for concurrent use.
+//
+// A scheme may also have this method, from which a [Receiver] sets [Delivery.Subject]:
+//
+//	Subject(d *Delivery) string
 type Scheme interface {
 	// Rules returns the provider's limits, or what is wrong with the scheme's settings.
+	// With such an error it may still name the Provider, which is all that [NewRouterFor] needs.
 	Rules() (Rules, error)
 
 	// Key turns a trimmed secret, which is not empty, into the key that checks signatures.

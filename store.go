@@ -28,6 +28,13 @@ func (s ClaimState) String() string {
 	return [...]string{Acquired: "acquired", Held: "held", Done: "done"}[s]
 }
 
+// A Record is a record to write, unless a live one is in the way.
+type Record struct {
+	Key   string
+	Owner string // It is empty for a record that says "done".
+	TTL   time.Duration
+}
+
 // A Store records which events are being handled and which are done. A claim is a record
 // that gives a key to one owner for a limited time.
 //
@@ -35,6 +42,14 @@ func (s ClaimState) String() string {
 // context ends. Keys and owners are UTF-8 with no control characters, and are compared
 // byte for byte. Durations are positive, and may be [Forever]. Package storetest checks an
 // implementation.
+//
+// A store may also have this method, which a receiver then calls in place of Claim:
+//
+//	ClaimSigned(ctx context.Context, event, signature Record) (ClaimState, error)
+//
+// It claims signature, if that has a key, and then event, in one write. It returns
+// [ErrSignatureReused] if signature has another owner. An error that wraps [ErrNotClaimed]
+// says that nothing was written, so that the receiver need not call Release.
 type Store interface {
 	// Claim gives key to owner for ttl from now, and returns [Acquired]. It returns [Held]
 	// instead if another owner has a claim, and [Done] if the key is completed. A record that
@@ -47,4 +62,8 @@ type Store interface {
 
 	// Release removes owner's claim on key. It leaves any other record alone.
 	Release(ctx context.Context, key, owner string) error
+}
+
+type signedClaimer interface {
+	ClaimSigned(ctx context.Context, event, signature Record) (ClaimState, error)
 }

@@ -3,6 +3,7 @@ package hookonce
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -56,7 +57,7 @@ func (v *Verifier) VerifyAt(now time.Time, h http.Header, body []byte) (*Deliver
 
 // verify returns a delivery with an [ErrIgnored] too, so that the log can name the event.
 func (v *Verifier) verify(now time.Time, h http.Header, body []byte, keys []heldKey, tenant string) (*Delivery, error) {
-	p := &proof{delivery: Delivery{Provider: v.rules.Provider, Network: v.rules.Network}}
+	p := &proof{delivery: Delivery{Provider: v.rules.Provider, Network: v.rules.Network, AckUnhandled: v.rules.AckUnhandled}}
 	d, err := v.scheme.Verify(Request{header: h, body: body, keys: keys, now: now, tolerance: v.rules.Tolerance, proof: p})
 	ignored := err != nil && Code(err) == Code(ErrIgnored)
 	switch {
@@ -73,7 +74,7 @@ func (v *Verifier) verify(now time.Time, h http.Header, body []byte, keys []held
 		if !ignored {
 			return nil, unusable
 		}
-		d.ID = "" // an ignored request needs no id
+		d.ID, d.Type, d.Tenant = "", strings.Clone(d.Type), strings.Clone(tenant) // an ignored request needs no id
 	}
 	return d, err
 }

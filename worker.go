@@ -55,12 +55,12 @@ func NewWorker(wc WorkerConfig) (*Worker, error) {
 // A type with no handler is always an [ErrNoHandler].
 // A test delivery reaches h only if a receiver with [Config.HandleTests] passed it on.
 func (w *Worker) Process(ctx context.Context, d *Delivery, h Handler) (Outcome, error) {
-	return w.call(ctx, d, func(a *attempt) (Outcome, error) {
-		d := a.delivery
+	return w.call(ctx, d, func(a *Attempt) (Outcome, error) {
+		d := a.Delivery
 		if d.Test && (d.Receiver == "" || d.Reply != nil) {
 			return OutcomeTest, nil
 		}
-		a.key = key.Worker(w.name, key.Event(key.Source(d.Receiver, d.Tenant, d.Provider, d.Network), d.ID))
+		a.Event.Key = key.Worker(w.name, d.Key())
 		return w.deduper.process(ctx, a, h)
 	})
 }

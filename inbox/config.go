@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // Config sets up an [Inbox].
@@ -57,9 +56,28 @@ const (
 	spareAttempts = 2
 )
 
-func (c *Config) inTx() bool {
-	_, ok := seam.Find[seam.Recorder[*hookonce.Delivery]](c.Handler)
-	return ok
+// recorders returns those that stand in h, as InTx may.
+func recorders(h hookonce.Handler) (found []hookonce.Recorder) {
+	switch h := h.(type) {
+	case hookonce.Recorder:
+		found = append(found, h)
+	case hookonce.ByReceiver:
+		for _, inner := range h {
+			found = append(found, recorders(inner)...)
+		}
+	}
+	return found
+}
+
+func (c *Config) inTx() bool { return len(recorders(c.Handler)) > 0 }
+
+func checkStores(store hookonce.Store, h hookonce.Handler) error {
+	for _, recorder := range recorders(h) {
+		if recorder.Store() != store {
+			return errors.New("the Handler is the InTx of another store, so every entry would fail: give both the same store")
+		}
+	}
+	return nil
 }
 
 // prepare fills in the defaults, and checks the result.

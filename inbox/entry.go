@@ -73,7 +73,7 @@ func entryOf(row *rivertype.JobRow) (Entry, error) {
 	if err := json.Unmarshal(row.EncodedArgs, &args); err != nil || args.Delivery == nil {
 		return Entry{}, fmt.Errorf("inbox: job %d holds no delivery that this release can read: %w", row.ID, err)
 	}
-	e := Entry{Key: entryKey(args.Delivery), Delivery: args.Delivery, State: stateOf(row), Attempts: row.Attempt, ReceivedAt: row.CreatedAt, id: row.ID}
+	e := Entry{Key: args.Delivery.Key(), Delivery: args.Delivery, State: stateOf(row), Attempts: row.Attempt, ReceivedAt: row.CreatedAt, id: row.ID}
 	if n := len(row.Errors); n > 0 {
 		e.LastError = strings.TrimPrefix(row.Errors[n-1].Error, "JobCancelError: ")
 	}

@@ -26,12 +26,9 @@ import (
 	"github.com/hookonce/hookonce/store/sqlstore"
 )
 
-type recorderPort = seam.Port[seam.Recorder[*hookonce.Delivery]]
-
 // An Inbox is a [hookonce.Handler] that stores deliveries. [Inbox.Run] then handles
 // them. It is safe for concurrent use.
 type Inbox struct {
-	recorderPort
 	config   Config // with the defaults filled in
 	store    hookonce.Store
 	db       *database
@@ -66,11 +63,13 @@ func newInbox(store hookonce.Store, c Config) (*Inbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := checkStores(store, c.Handler); err != nil {
+		return nil, err
+	}
 	if err := c.prepare(db); err != nil {
 		return nil, err
 	}
 	in := &Inbox{config: c, store: store, db: db, enqueue: records.NewIntake(db.insertJobs), working: make(chan struct{}, c.Workers)}
-	in.recorderPort = seam.Offer[seam.Recorder[*hookonce.Delivery]](in, in.record)
 	in.worker, err = hookonce.NewWorker(hookonce.WorkerConfig{
 		Name: workerName, Store: store, Timeout: c.Timeout, Retention: max(c.Keep, defaultKeep), Logger: c.Logger, OnResult: c.OnResult,
 	})
@@ -93,17 +92,21 @@ type job struct {
 
 func (job) Kind() string { return jobKind }
 
-// record stores a delivery and the receiver's record of it in one commit.
-func (in *Inbox) record(ctx context.Context, a seam.Attempt[*hookonce.Delivery]) (seam.Verdict, error) {
-	if a.Store != in.store {
-		return 0, seam.ErrOtherStore
-	}
+// Store implements [hookonce.Recorder].
+func (in *Inbox) Store() hookonce.Store { return in.store }
+
+// Unwrap returns [Config.Handler], so that a receiver can check it at start-up.
+func (in *Inbox) Unwrap() hookonce.Handler { return in.config.Handler }
+
+// Record implements [hookonce.Recorder]. It stores the delivery and the receiver's record of it in one commit.
+func (in *Inbox) Record(ctx context.Context, a *hookonce.Attempt) (hookonce.ClaimState, error) {
 	ctx, cancel := context.WithDeadline(ctx, a.ClaimBy)
 	defer cancel()
-	if a.Event.Key == "" { // the receiver keeps no record of a test delivery
-		a.Event = ownRecord(a.Delivery)
+	event := a.Event
+	if event.Key == "" { // the receiver keeps no record of a test delivery
+		event = ownRecord(a.Delivery)
 	}
-	return in.add(ctx, a.Delivery, a.Event, a.Signature)
+	return in.add(ctx, a.Delivery, event, a.Signature)
 }
 
 // HandleDelivery stores d, unless it is stored already. A receiver that is given
@@ -113,30 +116,26 @@ func (in *Inbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error
 	if d == nil || d.ID == "" || d.Type == "" {
 		return errors.New("inbox: the delivery has no id or no type")
 	}
-	verdict, err := in.add(ctx, d, ownRecord(d), seam.Claim{})
-	if err == nil && verdict == seam.Held {
+	verdict, err := in.add(ctx, d, ownRecord(d), hookonce.Record{})
+	if err == nil && verdict == hookonce.Held {
 		return errors.New("inbox: another call is storing this event")
 	}
 	return err
 }
 
 // ownRecord keeps an event from being stored twice where the receiver's record is not in the same commit.
-func ownRecord(d *hookonce.Delivery) seam.Claim {
-	return seam.Claim{Key: key.Worker(workerName, key.Worker("stored", entryKey(d))), TTL: 3 * 24 * time.Hour}
+func ownRecord(d *hookonce.Delivery) hookonce.Record {
+	return hookonce.Record{Key: key.Worker(workerName, key.Worker("stored", d.Key())), TTL: 3 * 24 * time.Hour}
 }
 
-func (in *Inbox) add(ctx context.Context, d *hookonce.Delivery, event, signature seam.Claim) (seam.Verdict, error) {
-	args, err := json.Marshal(job{d, seam.NeedsHandler(ctx)})
+func (in *Inbox) add(ctx context.Context, d *hookonce.Delivery, event, signature hookonce.Record) (hookonce.ClaimState, error) {
+	args, err := json.Marshal(job{d, !d.AckUnhandled})
 	if err != nil {
 		return 0, fmt.Errorf("inbox: %w", err)
 	}
 	verdict, err := in.enqueue(ctx, event, signature, string(args))
-	if verdict == seam.Acquired {
+	if verdict == hookonce.Acquired {
 		in.db.wake()
 	}
 	return verdict, err
-}
-
-func entryKey(d *hookonce.Delivery) string {
-	return key.Event(key.Source(d.Receiver, d.Tenant, d.Provider, d.Network), d.ID)
 }

@@ -113,7 +113,7 @@ func (in *Inbox) work(ctx context.Context, j *river.Job[job]) error {
 
 func (in *Inbox) giveUp(ctx context.Context, d *hookonce.Delivery, cause error) error {
 	cause = storable(cause)
-	cmp.Or(in.config.Logger, slog.Default()).ErrorContext(ctx, "webhook failed, and will not be tried again until you retry it", "key", entryKey(d), "error", cause.Error())
+	cmp.Or(in.config.Logger, slog.Default()).ErrorContext(ctx, "webhook failed, and will not be tried again until you retry it", "key", d.Key(), "error", cause.Error())
 	return river.JobCancel(cause)
 }
 

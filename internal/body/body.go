@@ -2,8 +2,6 @@
 package body
 
 import (
-	"io"
-	"math"
 	"net/http"
 	"reflect"
 	"time"
@@ -41,48 +39,4 @@ func unwrap(w http.ResponseWriter) http.ResponseWriter {
 		}
 	}
 	return nil
-}
-
-const (
-	// The most memory that a body gets before its bytes arrive, with and without a Content-Length.
-	announcedReserve, chunkedReserve = 64 << 10, 4 << 10
-	// Buffers grow by this factor up to the limit, so that all of them together take 1.25 times the limit.
-	growth = 5
-)
-
-// Read returns r's body, or an [*http.MaxBytesError] if it is longer than limit.
-func Read(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
-	if r.ContentLength > limit {
-		return nil, &http.MaxBytesError{Limit: limit}
-	}
-	if r.Body == nil {
-		return nil, nil
-	}
-	source := http.MaxBytesReader(w, r.Body, limit)
-	var body []byte
-	for {
-		if len(body) == cap(body) {
-			body = append(make([]byte, 0, nextSize(int64(len(body)), r.ContentLength, limit)), body...)
-		}
-		n, err := source.Read(body[len(body):cap(body)])
-		body = body[:len(body)+n]
-		if err == io.EOF {
-			return body, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-}
-
-// nextSize leaves one byte spare, in which to find the end of the body.
-func nextSize(have, announced, limit int64) int64 {
-	size, reserve := announced+1, int64(announcedReserve)
-	if have > announced {
-		size, reserve = min(limit, math.MaxInt64-1)+1, chunkedReserve
-	}
-	for size > reserve && size/growth > have {
-		size /= growth
-	}
-	return size
 }

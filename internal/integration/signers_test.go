@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"os"
@@ -175,23 +176,32 @@ func TestEverySenderAndTenantOnEveryStore(t *testing.T) {
 	eachBackend(t, allKinds, func(t *testing.T, b backend) {
 		c := b.migrated(t)
 		var sum atomic.Int64
-		events := hookonce.NewRouter()
-		hookonce.On(events, "t", func(_ context.Context, e hookonce.Event[struct{ N int64 }]) error {
-			sum.Add(e.Data.N)
-			return nil
-		})
-		handlers := []hookonce.Handler{events}
+		routers, inTx := map[string]*hookonce.Router{}, hookonce.ByReceiver{}
+		nameOf := func(i int) string { return fmt.Sprintf("%s%02d", longest[2:], i) }
+		for i, scheme := range senders {
+			events := hookonce.NewRouterFor(scheme)
+			hookonce.On(events, "t", func(_ context.Context, e hookonce.Event[struct{ N int64 }]) error {
+				sum.Add(e.Data.N)
+				return nil
+			})
+			if routers[nameOf(i)] = events; c.Records != nil {
+				inTx[nameOf(i)] = c.Records.InTx(events)
+			}
+		}
 		var in testInbox
 		if c.Records != nil {
-			in = newInbox(t, c, inbox.Config{Handler: c.Records.InTx(events)})
+			in = newInbox(t, c, inbox.Config{Handler: inTx})
 			in.run()
-			handlers = append(handlers, c.Records.InTx(events), in.Inbox)
 		}
-		for _, scheme := range senders {
+		var handlers []hookonce.Handler
+		for i, scheme := range senders {
+			if handlers = []hookonce.Handler{routers[nameOf(i)]}; c.Records != nil {
+				handlers = append(handlers, inTx, in.Inbox)
+			}
 			event := hooktest.NewEvent(scheme, hooktest.Secret, []byte(body)).WithType("t")
 			for _, tenant := range []string{"", longest} {
 				settings := config(scheme, c.Store)
-				settings.Name, settings.Secrets = longest, nil
+				settings.Name, settings.Secrets = nameOf(i), nil
 				settings.SecretsFor = func(*http.Request) (string, []string, error) { return tenant, []string{hooktest.Secret}, nil }
 				rc, err := hookonce.NewReceiver(settings)
 				require.NoError(t, err)

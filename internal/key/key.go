@@ -1,5 +1,5 @@
 // Package key spells the keys of stored records. Users' databases hold these
-// spellings, so none may ever change. Module inbox calls these functions, so neither may their signatures.
+// spellings, so none may ever change.
 package key
 
 import (
@@ -45,3 +45,6 @@ func Signature(source string, signedAt time.Time, body []byte) string {
 	key = append(strconv.AppendInt(key, signedAt.Unix(), 10), '.')
 	return string(hex.AppendEncode(key, sum[:16]))
 }
+
+// Line names the events that must not run at the same time. No record has such a key.
+func Line(receiver, tenant, subject string) string { return at(receiver, tenant) + "|" + subject }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"strings"
+
+	"github.com/hookonce/hookonce"
 )
 
 // A Store is what a SQL store offers.
 type Store struct {
-	// Claim claims a signature and then its event, in one write.
-	Claim func(ctx context.Context, event, signature Claim) (Verdict, error)
 	// NewIntake returns an Intake whose calls share transactions, in which insert adds their jobs.
 	NewIntake func(insert func(ctx context.Context, tx Querier, jobs []string) error) Intake
 
@@ -24,7 +24,7 @@ type Store struct {
 }
 
 // An Intake commits a job together with its event's record, unless a record is in the way.
-type Intake func(ctx context.Context, event, signature Claim, job string) (Verdict, error)
+type Intake func(ctx context.Context, event, signature hookonce.Record, job string) (hookonce.ClaimState, error)
 
 // A Tx is an open transaction.
 type Tx struct {

@@ -24,6 +24,9 @@ type transaction interface {
 	commit(ctx context.Context) error
 	// close rolls back, unless the transaction has ended.
 	close(ctx context.Context)
+	// abandon is called from another goroutine when the transaction's context has ended while
+	// a handler still has it. It reports whether the connection goes back to the pool.
+	abandon() bool
 	// native returns the *sql.Tx or pgx.Tx.
 	native() any
 }
@@ -70,6 +73,7 @@ type sqlTx struct {
 
 func (t sqlTx) commit(context.Context) error { return t.tx.Commit() }
 func (t sqlTx) close(context.Context)        { _ = t.tx.Rollback() } // a connection that cannot roll back is closed
+func (t sqlTx) abandon() bool                { return true }         // database/sql rolls back by itself
 func (t sqlTx) native() any                  { return t.tx }
 
 type pgxQuerier[Tag pgxTag, Row pgxRow] struct{ conn pgxConn[Tag, Row] }
@@ -116,4 +120,5 @@ func adoptPgx[Tx pgxTx[Tag, Row], Tag pgxTag, Row pgxRow](tx Tx) transaction {
 
 func (t nativeTx[Tag, Row]) commit(ctx context.Context) error { return t.tx.Commit(ctx) }
 func (t nativeTx[Tag, Row]) close(ctx context.Context)        { _ = t.tx.Rollback(ctx) } // as with database/sql
+func (t nativeTx[Tag, Row]) abandon() bool                    { return false }           // a pgx.Tx is not safe for concurrent use
 func (t nativeTx[Tag, Row]) native() any                      { return t.tx }

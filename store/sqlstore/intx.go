@@ -2,22 +2,37 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/internal/seam"
+	"github.com/hookonce/hookonce/internal/key"
+	"github.com/hookonce/hookonce/internal/logs"
 )
 
-type attempt = seam.Attempt[*hookonce.Delivery]
-
-// txHandler is what InTx returns. A receiver or worker finds its recorder, so only misuse reaches HandleDelivery.
+// txHandler is what InTx returns.
 type txHandler struct {
-	seam.Port[seam.Recorder[*hookonce.Delivery]]
+	records *records
+	handler hookonce.Handler
 }
 
+var _ hookonce.Recorder = (*txHandler)(nil)
+
+func (r *records) inTx(h hookonce.Handler) hookonce.Handler {
+	if h == nil {
+		panic("sqlstore: InTx needs a Handler")
+	}
+	return &txHandler{r, h}
+}
+
+func (h *txHandler) Store() hookonce.Store    { return h.records.owner }
+func (h *txHandler) Unwrap() hookonce.Handler { return h.handler }
+
+// HandleDelivery is reached only by misuse, since a receiver or a worker calls Record.
 func (*txHandler) HandleDelivery(ctx context.Context, _ *hookonce.Delivery) error {
 	if _, ok := hookonce.FromContext(ctx); !ok {
 		return errors.New("sqlstore: InTx needs a receiver or a worker: in a test, pass it to Receiver.Process")
@@ -25,19 +40,30 @@ func (*txHandler) HandleDelivery(ctx context.Context, _ *hookonce.Delivery) erro
 	return errors.New("sqlstore: InTx must be the outermost handler, or work that follows its commit could be lost: put decorators inside it, and do not nest it")
 }
 
-func (r *records) inTx(h hookonce.Handler) hookonce.Handler {
-	if h == nil {
-		panic("sqlstore: InTx needs a Handler")
-	}
-	handler := new(txHandler)
-	handler.Port = seam.Offer[seam.Recorder[*hookonce.Delivery]](handler, func(ctx context.Context, a attempt) (seam.Verdict, error) {
-		if a.Store != r.owner {
-			return 0, seam.ErrOtherStore
+func (h *txHandler) Record(ctx context.Context, a *hookonce.Attempt) (hookonce.ClaimState, error) {
+	r := h.records
+	if a.Signature.Key != "" {
+		// No replay in this process may slip in between a rollback and keepSignature.
+		if id, inFlight := r.signatures.LoadOrStore(a.Signature.Key, a.Signature.Owner); !inFlight {
+			defer r.signatures.Delete(a.Signature.Key)
+		} else if id != a.Signature.Owner {
+			return 0, hookonce.ErrSignatureReused
 		}
-		verdict, err := r.handleInTx(ctx, a, h)
-		return verdict, explain("InTx", err)
-	})
-	return handler
+	}
+	c, committed := &call{ctx: ctx, event: a.Event, signature: a.Signature, timeout: a.Timeout + handlerGrace}, false
+	if d := a.Delivery; d.Subject != "" {
+		c.subject = key.Line(d.Receiver, d.Tenant, d.Subject)
+	}
+	defer func() { // deferred, because the handler may panic
+		switch {
+		case committed && c.verdict == hookonce.Acquired:
+			r.sweepWhenDue(ctx, c)
+		case !committed && c.signature.Key != "" && (c.verdict == hookonce.Acquired || c.turnedAway):
+			r.keepSignature(ctx, a)
+		}
+	}()
+	committed, err := r.runTx(c, a, h.handler)
+	return c.answer("InTx", err)
 }
 
 type txKey struct{ *records }
@@ -57,50 +83,27 @@ const (
 	minCommitTime = 300 * time.Millisecond
 )
 
-func timeToRecord(a attempt) time.Duration { return max(time.Until(a.RecordBy()), minCommitTime) }
-
-func (r *records) handleInTx(ctx context.Context, a attempt, h hookonce.Handler) (seam.Verdict, error) {
-	if a.Signature.Key != "" {
-		// No replay in this process may slip in between a rollback and keepSignature.
-		if id, inFlight := r.signatures.LoadOrStore(a.Signature.Key, a.Signature.Owner); !inFlight {
-			defer r.signatures.Delete(a.Signature.Key)
-		} else if id != a.Signature.Owner {
-			return seam.Reused, nil
-		}
-	}
-	c, committed := &call{ctx: ctx, event: a.Event, signature: a.Signature}, false
-	defer func() { // deferred, because h may panic
-		switch {
-		case c.verdict != seam.Acquired:
-		case committed:
-			r.sweepWhenDue(ctx, c)
-		case c.signature.Key != "":
-			r.keepSignature(ctx, a)
-		}
-	}()
-	committed, err := r.runTx(c, a, h)
-	return c.verdict, err
+func timeToRecord(a *hookonce.Attempt) time.Duration {
+	return max(time.Until(a.RecordBy()), minCommitTime)
 }
 
-// runTx is the transaction: begin, write the records, run h, and commit.
-func (r *records) runTx(c *call, a attempt, h hookonce.Handler) (committed bool, err error) {
-	endTurn, wait := func() {}, time.Until(startBy(a.ClaimBy))
-	if r.oneWriter {
-		waiting, cancel := context.WithDeadline(c.ctx, a.ClaimBy)
-		defer cancel()
-		if endTurn, err = r.turn(waiting, &r.turns); err != nil {
-			return false, err
-		}
-		endTurn, wait = sync.OnceFunc(endTurn), time.Until(a.ClaimBy)
-		defer endTurn()
-	}
-
+// runTx is the transaction: wait for its turn, begin, write the records, run h, and commit.
+func (r *records) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (committed bool, err error) {
 	// database/sql binds a transaction to one context, so each step sets a timer that ends it.
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(nil)
-	timer := time.AfterFunc(wait, func() { cancel(context.DeadlineExceeded) })
+	beginBy := a.ClaimBy
+	if !r.oneWriter {
+		beginBy = startBy(beginBy)
+	}
+	timer := time.AfterFunc(time.Until(beginBy), func() { cancel(context.DeadlineExceeded) })
 	defer timer.Stop()
 
+	var place place
+	defer place.leave(true)
+	if err := r.admit(ctx, c, a.ClaimBy, &place); err != nil || c.verdict != 0 {
+		return false, err
+	}
 	var tx transaction
 	if err := r.retry(ctx, func() (err error) {
 		if tx, err = r.pool.begin(ctx, a.ClaimBy); err != nil {
@@ -116,42 +119,113 @@ func (r *records) runTx(c *call, a attempt, h hookonce.Handler) (committed bool,
 	}
 	defer tx.close(ctx)
 
-	if c.verdict == seam.Acquired {
-		if r.oneWriter { // a handler that ignores its context must not keep the turn
-			defer context.AfterFunc(ctx, endTurn)()
-		}
-		timer.Reset(a.Timeout + handlerGrace)
-		succeeded := a.Run(context.WithValue(c.ctx, txKey{r}, tx), h.HandleDelivery)
+	if c.verdict == hookonce.Acquired {
+		// A handler that ignores its context must not hold up the others.
+		defer context.AfterFunc(ctx, func() { place.leave(tx.abandon()) })()
+		timer.Reset(c.timeout)
+		succeeded := a.Run(context.WithValue(c.ctx, txKey{r}, tx), h)
 		timer.Reset(timeToRecord(a))
 		if !succeeded {
 			return false, nil
 		}
+		if r.checkpoint.release != "" {
+			_, err = tx.Exec(ctx, r.checkpoint.release)
+		}
 	}
-	// A call that lost commits too, because it may have written a new signature's record.
-	if err := confirmed(ctx, tx.commit(ctx)); err != nil {
-		return false, fmt.Errorf("commit: %w", err)
+	if err == nil { // a call that lost commits too, because it may have written a new signature's record
+		err = tx.commit(ctx)
 	}
-	return true, nil
+	return err == nil && ctx.Err() == nil, commitError(ctx, err)
+}
+
+func commitError(ctx context.Context, err error) error {
+	switch err = confirmed(ctx, err); {
+	case err == nil:
+		return nil
+	case ctx.Err() == nil && (errors.Is(err, sql.ErrTxDone) || err.Error() == "tx is closed"): // the second is pgx's
+		return fmt.Errorf("%w: the handler has committed or rolled back store.Tx itself: leave that to InTx", hookonce.ErrHandlerFailed)
+	case strings.Contains(err.Error(), "no such savepoint"):
+		return errors.New("commit: the transaction ended while the handler ran: it must return the error of every statement, and run no COMMIT or ROLLBACK")
+	}
+	return fmt.Errorf("commit: %w", err)
+}
+
+// A place is what a transaction has waited for in this process.
+type place struct {
+	mu         sync.Mutex
+	exclusions []func()
+	connection func()
+}
+
+// leave may be called again. The connection's place is kept while the connection is.
+func (p *place) leave(connectionIsFree bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if connectionIsFree && p.connection != nil {
+		p.connection()
+		p.connection = nil
+	}
+	for _, leave := range p.exclusions {
+		leave()
+	}
+	p.exclusions = nil
+}
+
+// admit waits, with no connection, until c may begin. It sets c's verdict if another event is in the way.
+func (r *records) admit(ctx context.Context, c *call, by time.Time, p *place) error {
+	if r.oneWriter {
+		waiting, cancel := context.WithDeadline(c.ctx, by)
+		defer cancel()
+		endTurn, err := r.turn(waiting, &r.turns)
+		if err == nil {
+			p.exclusions = append(p.exclusions, endTurn)
+		}
+		return err
+	}
+	if c.event.Key != "" {
+		if _, running := r.running.LoadOrStore(c.event.Key, true); running {
+			c.verdict = hookonce.Held
+			return nil
+		}
+		p.exclusions = append(p.exclusions, func() { r.running.Delete(c.event.Key) })
+	}
+	if c.subject != "" {
+		if !r.gates.enter(ctx, c.subject, 1) {
+			c.verdict, c.turnedAway = hookonce.Held, true
+			return nil
+		}
+		p.exclusions = append(p.exclusions, func() { r.gates.leave(c.subject) })
+	}
+	// The last connection stays free, for a handler that also reads through the pool.
+	if size := r.pool.size(); size > 0 {
+		const connections = "connections" // no subject's name is without a separator
+		if !r.gates.enter(ctx, connections, max(size-1, 1)) {
+			return fmt.Errorf("%w: %w", errNotStarted, context.Cause(ctx))
+		}
+		p.connection = func() { r.gates.leave(connections) }
+	}
+	return nil
 }
 
 // takeIn writes c's records in tx, and sets c's verdict.
-func (r *records) takeIn(ctx context.Context, tx transaction, c *call) error {
+func (r *records) takeIn(ctx context.Context, tx transaction, c *call) (err error) {
 	if c.event.Key == "" { // a test delivery has no record
-		c.verdict = seam.Acquired
-		return nil
+		c.verdict = hookonce.Acquired
+	} else if err = r.take(ctx, tx, []*call{c}); err == nil && c.verdict == 0 {
+		err = c.look(ctx, tx, r.look)
 	}
-	if err := r.take(ctx, tx, []*call{c}); err != nil || c.verdict != 0 {
-		return err
+	if err == nil && c.verdict == hookonce.Acquired && r.checkpoint.set != "" {
+		_, err = tx.Exec(ctx, r.checkpoint.set)
 	}
-	return c.look(ctx, tx, r.look)
+	return err
 }
 
-// keepSignature writes again the signature's record that a rollback has undone.
+// keepSignature writes the signature's record of an attempt that has committed nothing.
 // Without it a replay could run under another id, and the real retry after it.
-func (r *records) keepSignature(ctx context.Context, a attempt) {
+func (r *records) keepSignature(ctx context.Context, a *hookonce.Attempt) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeToRecord(a))
 	defer cancel()
 	if err := r.queue.do(&call{ctx: ctx, kind: &r.urgentClaims, event: a.Signature}); err != nil {
-		seam.Logger(ctx).WarnContext(ctx, "sqlstore could not record the signature of a failed attempt", "error", err.Error())
+		logs.From(ctx).WarnContext(ctx, "sqlstore could not record the signature of a failed attempt", "error", err.Error())
 	}
 }

@@ -81,6 +81,11 @@ func (s *PgxStore[Tx]) Claim(ctx context.Context, key, owner string, ttl time.Du
 	return s.records.claimKey(ctx, key, owner, ttl)
 }
 
+// ClaimSigned is the optional method of a [hookonce.Store] that claims a signature and its event in one write.
+func (s *PgxStore[Tx]) ClaimSigned(ctx context.Context, event, signature hookonce.Record) (hookonce.ClaimState, error) {
+	return s.records.claim(ctx, event, signature)
+}
+
 // Complete implements [hookonce.Store].
 func (s *PgxStore[Tx]) Complete(ctx context.Context, key string, keep time.Duration) error {
 	return s.records.complete(ctx, key, keep)

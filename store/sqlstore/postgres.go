@@ -3,11 +3,13 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/expiry"
 	"github.com/hookonce/hookonce/internal/seam"
 )
@@ -56,7 +58,7 @@ func newPostgres(p pool) *records {
 }
 
 // takeForm is the shape of a batch. Each has its own statement, so that a lone call pays for no arrays.
-type takeForm struct{ many, signed, done bool }
+type takeForm struct{ many, signed, done, inTx bool }
 
 func (f takeForm) statement() string {
 	// names are the columns of the event and of the signature, as a key, a duration and an owner.
@@ -86,10 +88,25 @@ func (f takeForm) statement() string {
 	if f.many {
 		with, statement = append(with, `won AS (`+statement+` RETURNING key)`), postgresPositions+`key IN (SELECT key FROM won)`
 	}
+	if f.inTx {
+		statement += f.holdSubject()
+	}
 	if len(with) == 0 {
 		return statement
 	}
 	return `WITH ` + strings.Join(with, `, `) + ` ` + statement
+}
+
+// holdSubject waits for the subject's lock, but only once the record is written, so a duplicate never
+// waits. It also lets the server end a transaction whose process has frozen or whose handler hangs.
+func (f takeForm) holdSubject() string {
+	subject, timeout := `$4::text`, `$5::text`
+	if f.signed {
+		subject, timeout = `$7::text`, `$8::text`
+	}
+	const idle = `'idle_in_transaction_session_timeout'`
+	return ` RETURNING CASE WHEN ` + subject + ` <> '' THEN pg_advisory_xact_lock(` + postgresLock(subject) + `) IS NULL END,
+		CASE WHEN current_setting(` + idle + `) = '0' THEN set_config(` + idle + `, ` + timeout + `, true) END`
 }
 
 // upsert writes a record unless skip holds. Claims share the key's lock, since copies
@@ -125,13 +142,13 @@ func postgresArrays(first int, types ...string) string {
 
 func postgresTake() func(context.Context, seam.Querier, []*call) error {
 	statements := map[takeForm]string{}
-	for bits := range 8 {
-		f := takeForm{many: bits&1 != 0, signed: bits&2 != 0, done: bits&4 != 0}
+	for bits := range 16 {
+		f := takeForm{many: bits&1 != 0, signed: bits&2 != 0, done: bits&4 != 0, inTx: bits&8 != 0}
 		statements[f] = f.statement()
 	}
 	return func(ctx context.Context, q seam.Querier, calls []*call) error {
 		first := calls[0]
-		f := takeForm{many: len(calls) > 1, done: first.event.Owner == ""}
+		f := takeForm{many: len(calls) > 1, done: first.event.Owner == "", inTx: first.timeout > 0}
 		for _, c := range calls {
 			c.verdict, f.signed = 0, f.signed || c.signature.Key != ""
 		}
@@ -140,17 +157,20 @@ func postgresTake() func(context.Context, seam.Querier, []*call) error {
 			if f.signed {
 				args = append(args, columns(first.signature)...)
 			}
+			if f.inTx {
+				args = append(args, first.subject, strconv.FormatInt(min(first.timeout.Milliseconds(), math.MaxInt32), 10))
+			}
 			rows, err := q.Exec(ctx, statements[f], args...)
 			if rows > 0 {
-				first.verdict = seam.Acquired
+				first.verdict = hookonce.Acquired
 			}
 			return err
 		}
-		args := arrays(calls, func(c *call) seam.Claim { return c.event })
+		args := arrays(calls, func(c *call) hookonce.Record { return c.event })
 		if f.signed {
-			args = append(args, arrays(calls, func(c *call) seam.Claim { return c.signature })...)
+			args = append(args, arrays(calls, func(c *call) hookonce.Record { return c.signature })...)
 		}
-		return eachListed(ctx, q, statements[f], args, func(i int) { calls[i].verdict = seam.Acquired })
+		return eachListed(ctx, q, statements[f], args, func(i int) { calls[i].verdict = hookonce.Acquired })
 	}
 }
 
@@ -169,7 +189,7 @@ func postgresComplete() func(context.Context, seam.Querier, []*call) error {
 			return err
 		}
 		// A key that an open transaction holds must wait for it, and the others must not.
-		args := arrays(calls, func(c *call) seam.Claim { return c.event })[:2]
+		args := arrays(calls, func(c *call) hookonce.Record { return c.event })[:2]
 		return eachListed(ctx, q, many, args, func(i int) { calls[i].again, calls[i].alone = true, true })
 	}
 }
@@ -191,7 +211,7 @@ func eachListed(ctx context.Context, q seam.Querier, query string, args []any, u
 }
 
 // arrays is columns for a batch. Each array is spelled as text, which every driver can send.
-func arrays(calls []*call, of func(*call) seam.Claim) []any {
+func arrays(calls []*call, of func(*call) hookonce.Record) []any {
 	var keys, ttls, owners []byte
 	for _, c := range calls {
 		claim := of(c)

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hookonce/hookonce/internal/seam"
+	"github.com/hookonce/hookonce"
 )
 
 // A queue groups calls that arrive while a write is running into the next write.
@@ -36,20 +36,26 @@ type kind struct {
 	lone, perCall time.Duration // the time of a write with one call, and what each further call adds
 }
 
+var errNotStarted = fmt.Errorf("%w: the store was too busy to start in time", hookonce.ErrNotClaimed)
+
 // batchTime is how long a batch should take, so that an urgent call never waits much longer.
 const batchTime = 100 * time.Millisecond
 
 type call struct {
 	ctx              context.Context
 	kind             *kind
-	event, signature seam.Claim
-	job              string // for the inbox
-	undoIfLate       bool   // nobody else has this owner, and the caller takes an error to mean "not claimed"
+	event, signature hookonce.Record
+	job              string        // for the inbox
+	subject          string        // for InTx, the line whose lock to wait for
+	timeout          time.Duration // for InTx, how long its transaction may be idle
+	undoIfLate       bool          // nobody else has this owner, and the caller takes an error to mean "not claimed"
 
 	// A write sets these.
-	verdict seam.Verdict
+	verdict hookonce.ClaimState
 	again   bool // the write left the call for another one
 	alone   bool // the call must not share a write
+
+	turnedAway bool // InTx gave up waiting for the subject
 
 	startBy time.Time
 	batch   *batch // nil while the call waits
@@ -71,7 +77,7 @@ func startBy(deadline time.Time) time.Time { return deadline.Add(-time.Until(dea
 // do returns when c is written, or has its turn. After a turn the caller must call leaveLane.
 func (q *queue) do(c *call) error {
 	if err := c.ctx.Err(); err != nil {
-		return fmt.Errorf("%w: %w", seam.ErrNotStarted, err)
+		return fmt.Errorf("%w: %w", errNotStarted, err)
 	}
 	q.mu.Lock()
 	if q.running == 0 { // a lone caller waits for nobody
@@ -115,7 +121,7 @@ func (q *queue) abandon(c *call) error {
 		if c.alone { // it has been in a batch, which may have committed
 			return c.ctx.Err()
 		}
-		return fmt.Errorf("%w: %w", seam.ErrNotStarted, c.ctx.Err())
+		return fmt.Errorf("%w: %w", errNotStarted, c.ctx.Err())
 	}
 	b.present--
 	last := b.present == 0
@@ -161,7 +167,7 @@ func (q *queue) take(k *kind) (calls []*call) {
 		case full || c.kind != k:
 			return false
 		case !c.startBy.IsZero() && now.After(c.startBy):
-			c.err = seam.ErrNotStarted
+			c.err = errNotStarted
 			close(c.done)
 			return true
 		case len(calls) > 0 && (c.alone || slices.ContainsFunc(calls, c.sharesRow)):

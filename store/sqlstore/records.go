@@ -12,13 +12,14 @@ import (
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/expiry"
+	"github.com/hookonce/hookonce/internal/logs"
 	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // records is a store, whatever its database and driver.
 type records struct {
 	dialect
-	owner any // the Store or PgxStore
+	owner hookonce.Store // the Store or PgxStore
 	pool  pool
 	queue queue
 
@@ -26,6 +27,8 @@ type records struct {
 
 	written    atomic.Uint64 // rows
 	signatures sync.Map      // from the key to the event id, while InTx runs
+	running    sync.Map      // the keys of the events that InTx has admitted
+	gates      gates
 }
 
 // A dialect is what differs between databases. In a statement, $1 is the key, and
@@ -47,6 +50,9 @@ type dialect struct {
 	sweep          string
 	lockMigrations []string
 	hasMigrations  string
+	// checkpoint is for a database that can end a transaction by itself and then begin another.
+	// It is set before InTx's handler runs, and its release fails in any other transaction.
+	checkpoint struct{ set, release string }
 }
 
 func newRecords(p pool, d dialect) *records {
@@ -56,8 +62,8 @@ func newRecords(p pool, d dialect) *records {
 		err := take(ctx, calls)
 		for _, c := range calls {
 			// Its caller has left, and its Release may have come before this commit.
-			if err == nil && c.undoIfLate && c.verdict == seam.Acquired && c.ctx.Err() != nil {
-				c.verdict = seam.Held
+			if err == nil && c.undoIfLate && c.verdict == hookonce.Acquired && c.ctx.Err() != nil {
+				c.verdict = hookonce.Held
 				_, _ = p.Exec(ctx, releaseClaim, c.event.Key, c.event.Owner) // at worst, the claim expires
 			}
 		}
@@ -71,7 +77,7 @@ func newRecords(p pool, d dialect) *records {
 // writeWith makes one commit of write. On PostgreSQL a batch is a single statement.
 func (r *records) writeWith(write func(context.Context, seam.Querier, []*call) error) func(context.Context, []*call) error {
 	return func(ctx context.Context, calls []*call) error {
-		if r.oneWriter && (len(calls) > 1 || calls[0].signature.Key != "") {
+		if r.oneWriter {
 			return r.transact(ctx, func(tx transaction) error { return write(ctx, tx, calls) })
 		}
 		return confirmed(ctx, r.retry(ctx, func() error { return write(ctx, r.pool, calls) }))
@@ -142,28 +148,38 @@ func (r *records) claimKey(ctx context.Context, key, owner string, ttl time.Dura
 	if owner == "" { // that would write a done record
 		return 0, errors.New("sqlstore: claim: the owner is empty")
 	}
-	verdict, err := r.decide(&call{ctx: ctx, kind: &r.claims, event: seam.Claim{Key: key, Owner: owner, TTL: ttl}})
-	return hookonce.ClaimState(verdict), explain("claim", err)
+	return r.decide("claim", &call{ctx: ctx, kind: &r.claims, event: hookonce.Record{Key: key, Owner: owner, TTL: ttl}})
 }
 
-func (r *records) claim(ctx context.Context, event, signature seam.Claim) (seam.Verdict, error) {
-	verdict, err := r.decide(&call{ctx: ctx, kind: &r.claims, event: event, signature: signature, undoIfLate: true})
-	return verdict, explain("claim", err)
+func (r *records) claim(ctx context.Context, event, signature hookonce.Record) (hookonce.ClaimState, error) {
+	if event.Owner == "" || signature.Key != "" && signature.Owner == "" {
+		return 0, errors.New("sqlstore: claim: the owner is empty")
+	}
+	return r.decide("claim", &call{ctx: ctx, kind: &r.claims, event: event, signature: signature, undoIfLate: true})
 }
 
 // decide writes c in the next batch, and finds out why if it lost.
-func (r *records) decide(c *call) (seam.Verdict, error) {
-	if err := r.queue.do(c); err != nil {
-		return 0, err
-	}
-	if c.verdict == 0 {
+func (r *records) decide(name string, c *call) (hookonce.ClaimState, error) {
+	err := r.queue.do(c)
+	if err == nil && c.verdict == 0 {
 		// A statement of its own sees what the winner of a race has committed.
-		if err := confirmed(c.ctx, r.retry(c.ctx, func() error { return c.look(c.ctx, r.pool, r.look) })); err != nil {
-			return 0, err
-		}
+		err = confirmed(c.ctx, r.retry(c.ctx, func() error { return c.look(c.ctx, r.pool, r.look) }))
 	}
-	if c.verdict == seam.Acquired {
+	if err == nil && c.verdict == hookonce.Acquired {
 		r.sweepWhenDue(c.ctx, c)
+	}
+	return c.answer(name, err)
+}
+
+// reused is the verdict on a signature that came before with another event id.
+const reused = hookonce.Done + 1
+
+func (c *call) answer(name string, err error) (hookonce.ClaimState, error) {
+	switch {
+	case err != nil:
+		return 0, explain(name, err)
+	case c.verdict == reused:
+		return 0, hookonce.ErrSignatureReused
 	}
 	return c.verdict, nil
 }
@@ -176,19 +192,19 @@ func (c *call) look(ctx context.Context, q seam.Querier, query string) error {
 	case err != nil:
 		return err
 	case c.signature.Key != "" && !signedID.Valid: // another transaction is writing the signature's record
-		c.verdict = seam.Held
+		c.verdict = hookonce.Held
 	case c.signature.Key != "" && signedID.String != c.signature.Owner:
-		c.verdict = seam.Reused
+		c.verdict = reused
 	case done:
-		c.verdict = seam.Done
+		c.verdict = hookonce.Done
 	default:
-		c.verdict = seam.Held
+		c.verdict = hookonce.Held
 	}
 	return nil
 }
 
 func (r *records) complete(ctx context.Context, key string, keep time.Duration) error {
-	c := &call{ctx: ctx, kind: &r.completions, event: seam.Claim{Key: key, TTL: keep}}
+	c := &call{ctx: ctx, kind: &r.completions, event: hookonce.Record{Key: key, TTL: keep}}
 	if err := r.queue.do(c); err != nil {
 		return explain("complete", err)
 	}
@@ -221,12 +237,12 @@ func (r *records) sweepWhenDue(ctx context.Context, c *call) {
 	bounded, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	// The caller's own write has succeeded, so this is not its error.
-	if err := r.exec(bounded, r.sweep); err != nil && ctx.Err() == nil && !errors.Is(err, seam.ErrNotStarted) {
+	if err := r.exec(bounded, r.sweep); err != nil && ctx.Err() == nil && !errors.Is(err, errNotStarted) {
 		level := slog.LevelError
 		if bounded.Err() != nil { // the database is busy, and later sweeps catch up
 			level = slog.LevelWarn
 		}
-		seam.Logger(ctx).Log(ctx, level, "sqlstore could not delete expired records from table hookonce_records", "error", err.Error())
+		logs.From(ctx).Log(ctx, level, "sqlstore could not delete expired records from table hookonce_records", "error", err.Error())
 	}
 }
 
@@ -241,7 +257,7 @@ func signedIDAt(now string) string {
 }
 
 // columns are the arguments for a claim's key, duration and owner.
-func columns(c seam.Claim) []any {
+func columns(c hookonce.Record) []any {
 	if c.Owner == "" {
 		return []any{c.Key, millis(c.TTL), nil}
 	}

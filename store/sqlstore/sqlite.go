@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/seam"
 )
 
@@ -37,7 +38,7 @@ func newSQLite(db *sql.DB) *records {
 		// A queue of ours is fair, and SQLite's busy handler is not.
 		oneWriter: true,
 		take: oneByOne(func(ctx context.Context, q seam.Querier, c *call) error {
-			for _, claim := range [...]seam.Claim{c.signature, c.event} {
+			for _, claim := range [...]hookonce.Record{c.signature, c.event} {
 				if claim.Key == "" {
 					continue
 				}
@@ -47,7 +48,7 @@ func newSQLite(db *sql.DB) *records {
 					return c.look(ctx, q, look)
 				}
 			}
-			c.verdict = seam.Acquired
+			c.verdict = hookonce.Acquired
 			return nil
 		}),
 		completeAll: oneByOne(func(ctx context.Context, q seam.Querier, c *call) error {
@@ -62,6 +63,7 @@ func newSQLite(db *sql.DB) *records {
 				SELECT key FROM hookonce_records WHERE expires_at <= ` + sqliteNow + ` ORDER BY expires_at LIMIT ` + rowsPerSweep + `)`,
 		hasMigrations: `SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'hookonce_migrations')`,
 	})
+	r.checkpoint.set, r.checkpoint.release = `SAVEPOINT hookonce_intx`, `RELEASE hookonce_intx`
 	r.queue = queue{lanes: func() int { return 1 }, maxBatch: 128}
 	return r
 }

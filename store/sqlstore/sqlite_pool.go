@@ -5,145 +5,141 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"sync"
 	"time"
 )
 
-// sqlitePool keeps prepared statements, and corrects two settings for the length of
-// each transaction. Only the holder of the turn uses it, so it needs no lock.
+// sqlitePool runs every write in a transaction, whose connection's settings it reads and if
+// need be corrects. Connections can differ, and a PRAGMA can change one at any time.
 type sqlitePool struct {
-	db       *sql.DB
+	db *sql.DB
+
+	mu       sync.Mutex
 	prepared map[string]*sql.Stmt // closed with db
 	wanted   []string             // to prepare once no transaction holds what may be the only connection
-
-	surveyed    bool
-	busyTimeout time.Duration
-	synchronous int
 }
-
-const synchronousFull = 2
 
 func (p *sqlitePool) size() int   { return p.db.Stats().MaxOpenConnections }
 func (p *sqlitePool) native() any { return p.db }
 
-// ready reports whether the connections' own settings will do until by. They do not
-// if a wait for the lock could run past it, since some drivers cannot cut that wait
-// short, or if a commit is not flushed, as is mattn/go-sqlite3's default in WAL mode.
-func (p *sqlitePool) ready(ctx context.Context, by time.Time) (bool, error) {
-	if !p.surveyed {
-		var ms int64
-		if err := p.db.QueryRowContext(ctx, `PRAGMA busy_timeout`).Scan(&ms); err != nil {
-			return false, err
-		}
-		if err := p.db.QueryRowContext(ctx, `PRAGMA synchronous`).Scan(&p.synchronous); err != nil {
-			return false, err
-		}
-		p.surveyed, p.busyTimeout = true, time.Duration(ms)*time.Millisecond
-	}
-	for _, statement := range p.wanted {
-		_, _ = p.statement(ctx, statement) // one that fails reports its error when it runs
-	}
-	p.wanted = nil
-	return p.synchronous >= synchronousFull && (by.IsZero() || time.Until(by) > p.busyTimeout), nil
-}
-
-func (p *sqlitePool) statement(ctx context.Context, text string) (stmt *sql.Stmt, err error) {
-	if stmt = p.prepared[text]; stmt == nil {
-		if stmt, err = p.db.PrepareContext(ctx, text); err == nil {
-			p.prepared[text] = stmt
-		}
-	}
-	return stmt, err
-}
-
 func (p *sqlitePool) Exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
-	err = p.run(ctx, statement, func(stmt *sql.Stmt) error {
-		rows, err = rowsAffected(stmt.ExecContext(ctx, args...))
-		return err
-	})
-	return rows, err
-}
-
-func (p *sqlitePool) Scan(ctx context.Context, query string, args []any, columns ...any) error {
-	return p.run(ctx, query, func(stmt *sql.Stmt) error { return stmt.QueryRowContext(ctx, args...).Scan(columns...) })
-}
-
-func (p *sqlitePool) run(ctx context.Context, text string, use func(*sql.Stmt) error) error {
 	by, _ := ctx.Deadline()
-	ready, err := p.ready(ctx, by)
+	tx, err := p.begin(ctx, by)
 	if err != nil {
-		return err
-	}
-	stmt, err := p.statement(ctx, text)
-	if err != nil {
-		return err
-	}
-	if ready {
-		return use(stmt)
-	}
-	tx, err := p.beginCorrected(ctx)
-	if err != nil {
-		return err
+		return 0, err
 	}
 	defer tx.close(ctx)
-	if err := use(tx.tx.StmtContext(ctx, stmt)); err != nil {
+	if rows, err = tx.Exec(ctx, statement, args...); err != nil {
+		return 0, err
+	}
+	return rows, tx.commit(ctx)
+}
+
+// Scan is only for reading.
+func (p *sqlitePool) Scan(ctx context.Context, query string, args []any, columns ...any) error {
+	return sqlQuerier{p.db}.Scan(ctx, query, args, columns...)
+}
+
+// statement returns nil for one that is not prepared yet.
+func (p *sqlitePool) statement(text string) *sql.Stmt {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stmt, known := p.prepared[text]
+	if !known {
+		p.prepared[text], p.wanted = nil, append(p.wanted, text)
+	}
+	return stmt
+}
+
+func (p *sqlitePool) prepareWanted(ctx context.Context) {
+	p.mu.Lock()
+	wanted := p.wanted
+	p.wanted = nil
+	p.mu.Unlock()
+	for _, text := range wanted {
+		stmt, err := p.db.PrepareContext(ctx, text)
+		p.mu.Lock()
+		if p.prepared[text] = stmt; err != nil { // it reports its error when it runs
+			delete(p.prepared, text)
+		}
+		p.mu.Unlock()
+	}
+}
+
+// settings are those of a connection that a transaction depends on.
+type settings struct{ busyTimeoutMillis, synchronous int64 }
+
+const (
+	synchronousFull = 2
+	// shortWait is how long a corrected transaction waits for a lock before the store retries it.
+	shortWait = 100 * time.Millisecond
+)
+
+func (s *settings) read(conn *sql.Conn) error {
+	// With a context that can end, a driver would start a goroutine for each.
+	if err := conn.QueryRowContext(context.Background(), `PRAGMA busy_timeout`).Scan(&s.busyTimeoutMillis); err != nil {
 		return err
 	}
-	return tx.commit(ctx)
+	return conn.QueryRowContext(context.Background(), `PRAGMA synchronous`).Scan(&s.synchronous)
+}
+
+// corrected flushes every commit, which mattn/go-sqlite3 does not by default in WAL mode.
+// It also waits for no lock past by, since some drivers cannot cut that wait short.
+func (s settings) corrected(by time.Time) settings {
+	if !by.IsZero() && time.Until(by).Milliseconds() <= s.busyTimeoutMillis {
+		s.busyTimeoutMillis = min(s.busyTimeoutMillis, shortWait.Milliseconds())
+	}
+	s.synchronous = max(s.synchronous, synchronousFull)
+	return s
+}
+
+func (s settings) apply(conn *sql.Conn) error {
+	_, err := conn.ExecContext(context.Background(), fmt.Sprintf(`PRAGMA busy_timeout = %d; PRAGMA synchronous = %d`, s.busyTimeoutMillis, s.synchronous))
+	return err
 }
 
 func (p *sqlitePool) begin(ctx context.Context, by time.Time) (transaction, error) {
-	switch ready, err := p.ready(ctx, by); {
-	case err != nil:
-		return nil, err
-	case !ready:
-		return p.beginCorrected(ctx)
-	}
-	tx, err := p.db.BeginTx(ctx, nil)
-	return &sqliteTx{sqlTx: sqlTx{sqlQuerier{tx}, tx}, pool: p}, err
-}
-
-// shortWait is how long a corrected transaction waits for a lock before the store retries it.
-const shortWait = 100 * time.Millisecond
-
-func (p *sqlitePool) beginCorrected(ctx context.Context) (*sqliteTx, error) {
+	p.prepareWanted(ctx)
 	conn, err := p.db.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &sqliteTx{pool: p, corrected: conn}
-	if err = set(conn, min(p.busyTimeout, shortWait), max(p.synchronous, synchronousFull)); err == nil {
+	t := &sqliteTx{pool: p, conn: conn}
+	if err = t.own.read(conn); err == nil {
+		if t.changed = t.own.corrected(by) != t.own; t.changed {
+			err = t.own.corrected(by).apply(conn)
+		}
+	}
+	if err == nil {
 		t.tx, err = conn.BeginTx(ctx, nil)
 	}
 	if err != nil {
-		t.restore()
+		t.giveBack()
 		return nil, err
 	}
 	t.sqlQuerier = sqlQuerier{t.tx}
 	return t, nil
 }
 
-func set(conn *sql.Conn, busyTimeout time.Duration, synchronous int) error {
-	_, err := conn.ExecContext(context.Background(), fmt.Sprintf(`PRAGMA busy_timeout = %d; PRAGMA synchronous = %d`, busyTimeout.Milliseconds(), synchronous))
-	return err
-}
-
 type sqliteTx struct {
 	sqlTx
-	pool      *sqlitePool
-	corrected *sql.Conn // nil if the settings are the user's own
-	text      string    // of last
-	last      *sql.Stmt
+	pool    *sqlitePool
+	conn    *sql.Conn
+	own     settings // the user's
+	changed bool
+	closed  sync.Once
+
+	text string // of last
+	last *sql.Stmt
 }
 
 // statement returns nil for one that is not prepared yet. A script has no arguments, and never is.
 func (t *sqliteTx) statement(text string, args []any) *sql.Stmt {
-	switch prepared := t.pool.prepared[text]; {
-	case text == t.text:
-	case prepared != nil:
-		t.text, t.last = text, t.tx.StmtContext(context.Background(), prepared)
-	default:
+	if text != t.text {
 		if t.text, t.last = text, nil; len(args) > 0 {
-			t.pool.wanted = append(t.pool.wanted, text)
+			if prepared := t.pool.statement(text); prepared != nil {
+				t.last = t.tx.StmtContext(context.Background(), prepared)
+			}
 		}
 	}
 	return t.last
@@ -151,11 +147,11 @@ func (t *sqliteTx) statement(text string, args []any) *sql.Stmt {
 
 // Exec leaves cancelling to the transaction's own context. A driver starts a goroutine
 // to watch each statement's, and that costs as much as the statement.
-func (t *sqliteTx) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+func (t *sqliteTx) Exec(_ context.Context, statement string, args ...any) (int64, error) {
 	if stmt := t.statement(statement, args); stmt != nil {
 		return rowsAffected(stmt.ExecContext(context.Background(), args...))
 	}
-	return t.sqlTx.Exec(ctx, statement, args...)
+	return t.sqlTx.Exec(context.Background(), statement, args...)
 }
 
 func (t *sqliteTx) Scan(ctx context.Context, query string, args []any, columns ...any) error {
@@ -166,15 +162,20 @@ func (t *sqliteTx) Scan(ctx context.Context, query string, args []any, columns .
 }
 
 func (t *sqliteTx) close(ctx context.Context) {
-	t.sqlTx.close(ctx)
-	if t.corrected != nil {
-		t.restore()
-	}
+	t.closed.Do(func() {
+		t.sqlTx.close(ctx)
+		t.giveBack()
+	})
 }
 
-func (t *sqliteTx) restore() {
-	if set(t.corrected, t.pool.busyTimeout, t.pool.synchronous) != nil {
-		_ = t.corrected.Raw(func(any) error { return driver.ErrBadConn }) // so that the pool drops it
+func (t *sqliteTx) abandon() bool {
+	t.close(context.Background())
+	return true
+}
+
+func (t *sqliteTx) giveBack() {
+	if t.changed && t.own.apply(t.conn) != nil {
+		_ = t.conn.Raw(func(any) error { return driver.ErrBadConn }) // so that the pool drops it
 	}
-	_ = t.corrected.Close()
+	_ = t.conn.Close()
 }

@@ -63,23 +63,31 @@ func (s *Store) Migrations() fs.FS { return s.records.migrations() }
 //	})
 //	mux.Handle("/webhooks/lumeo", rc.Handle(store.InTx(events)))
 //
-// A duplicate never reaches h. If h fails or panics, everything is rolled back.
+// A duplicate never reaches h. If h fails or panics, everything is rolled back. Events
+// with the same [hookonce.Delivery.Subject] run one at a time, across all replicas.
 //
-// Give the result directly to a receiver, worker or inbox that has this store, and
-// put any handler that wraps h inside it. Anywhere else it fails, and does not run h. The
-// transaction holds a connection, and on SQLite the only write lock, so keep h short.
+// Give the result to a receiver, worker or inbox that has this store, directly or in a
+// [hookonce.ByReceiver], and put any handler that wraps h inside it. Anywhere else it fails,
+// and does not run h. The transaction holds a connection, and on SQLite the only write
+// lock, so keep h short.
 func (s *Store) InTx(h hookonce.Handler) hookonce.Handler { return s.records.inTx(h) }
 
 // Tx returns the transaction that [Store.InTx] opened for the handler that was
 // given ctx. Do not commit it or roll it back. Tx panics under any other context.
 //
-// If a statement fails, return its error. SQLite ends a transaction by itself when
-// a write is interrupted, and would then commit each later statement alone.
+// If a statement fails, return its error. SQLite ends a transaction by itself when a
+// write is interrupted or the disk is full. InTx then fails the event, but each later
+// statement of the handler has been committed alone.
 func (s *Store) Tx(ctx context.Context) *sql.Tx { return s.records.txIn(ctx).(*sql.Tx) }
 
 // Claim implements [hookonce.Store].
 func (s *Store) Claim(ctx context.Context, key, owner string, ttl time.Duration) (hookonce.ClaimState, error) {
 	return s.records.claimKey(ctx, key, owner, ttl)
+}
+
+// ClaimSigned is the optional method of a [hookonce.Store] that claims a signature and its event in one write.
+func (s *Store) ClaimSigned(ctx context.Context, event, signature hookonce.Record) (hookonce.ClaimState, error) {
+	return s.records.claim(ctx, event, signature)
 }
 
 // Complete implements [hookonce.Store].

@@ -1,0 +1,48 @@
+package hookonce
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/hookonce/hookonce/internal/key"
+)
+
+// describe gives a delivery its subject, and then lets [Config.Annotate] add to it. header is nil outside a request.
+func (rc *Receiver) describe(ctx context.Context, a *Attempt, header http.Header) (Outcome, error) {
+	d := a.Delivery
+	if scheme, ok := rc.verifier.scheme.(interface{ Subject(*Delivery) string }); ok && d.Subject == "" {
+		d.Subject = key.Subject(scheme.Subject(d))
+	}
+	if rc.annotate == nil {
+		return "", nil
+	}
+	ctx, cancel := context.WithDeadline(ctx, rc.deduper.deadline(a, claiming))
+	defer cancel()
+	// After a failure d stays as it was. It then names no receiver, so Retry cannot skip this step.
+	draft := *d
+	if draft.Receiver = cmp.Or(d.Receiver, rc.name); draft.Unsigned == nil {
+		draft.Unsigned = map[string]string{}
+	}
+	if header == nil {
+		header = http.Header{}
+	}
+	err := rc.annotate(ctx, header, &draft)
+	switch {
+	case only(err, ErrIgnored):
+		return OutcomeTest, withCode(err, ErrIgnored)
+	case err != nil:
+	case draft.ID != d.ID || draft.Type != d.Type || draft.Tenant != d.Tenant && rc.secretsFor != nil:
+		err = errors.New("it may change only Subject, Unsigned, and Tenant where there is no SecretsFor")
+	default:
+		err = draft.normalize()
+	}
+	if err != nil {
+		return OutcomeFailed, fmt.Errorf("%w: Annotate: %w", ErrHandlerFailed, err)
+	}
+	d.Subject, d.Unsigned, d.Tenant = strings.Clone(draft.Subject), draft.Unsigned, draft.Tenant
+	return "", d.normalize()
+}

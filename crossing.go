@@ -1,0 +1,79 @@
+package hookonce
+
+import (
+	"context"
+	"fmt"
+)
+
+// mount finds, before any event comes, a handler that could take none. It also gives the router its provider.
+func (rc *Receiver) mount(h Handler) error {
+	if recorder, ok := declared[Recorder](chosen(h, rc.name)); ok && recorder.Store() != rc.deduper.store {
+		return fmt.Errorf("hookonce: %w", errOtherStore)
+	}
+	if router := rc.routerOf(h); router != nil {
+		return router.bind(rc.rules.Provider)
+	}
+	return nil
+}
+
+// routerOf returns the router to which h passes this receiver's events, or nil if it cannot be seen.
+func (rc *Receiver) routerOf(h Handler) *Router {
+	switch h := chosen(h, rc.name).(type) {
+	case *Router:
+		return h
+	case interface{ Unwrap() Handler }:
+		return rc.routerOf(h.Unwrap())
+	}
+	return nil
+}
+
+// bind lets providers share a router only while every topic's Go type names its own.
+func (r *Router) bind(provider string) error {
+	if !r.provider.CompareAndSwap(nil, &provider) && *r.provider.Load() != provider {
+		if r.unnamed != "" {
+			return fmt.Errorf("%w (the other provider is %q)", r.errShared(), provider)
+		}
+		r.shared.Store(true)
+	}
+	return r.checkServes(provider)
+}
+
+func (r *Router) errShared() error {
+	return fmt.Errorf("hookonce: the router is for provider %q, and another could run its topic %q, whose Go type names no provider: "+
+		"make a router for each provider, and give an inbox a hookonce.ByReceiver", *r.provider.Load(), r.unnamed)
+}
+
+// isServed reports whether a receiver or a worker has made the call, and not a test.
+func isServed(ctx context.Context) bool {
+	_, ok := FromContext(ctx)
+	return ok
+}
+
+// checkOwn guards a topic whose Go type names no provider. To remember the first provider
+// that comes would be no guard: after a restart, whoever sent first would win.
+func (r *Router) checkOwn(d *Delivery) error {
+	switch own := r.provider.Load(); {
+	case own == nil:
+		return fmt.Errorf("%w: the Go type of topic %.200q names no provider, and the router has none: make it with hookonce.NewRouterFor(scheme)",
+			ErrUnexpectedSource, d.Type)
+	case *own != d.Provider:
+		return fmt.Errorf("%w: topic %.200q is for provider %q, and the event is from %.200q: make a router for each provider, with hookonce.NewRouterFor(scheme)",
+			ErrUnexpectedSource, d.Type, *own, d.Provider)
+	}
+	return nil
+}
+
+// checkServes catches the wrong provider's router. It would find no handler for
+// any event, and so let the events be acknowledged and lost.
+func (r *Router) checkServes(provider string) error {
+	own := r.provider.Load()
+	if len(r.routes) == 0 || r.unnamed != "" && (own == nil || *own == provider) {
+		return nil
+	}
+	for _, route := range r.routes {
+		if route.provider == provider {
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: the events are from %.200q, and all of the router's topics are another provider's", ErrUnexpectedSource, provider)
+}

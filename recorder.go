@@ -1,0 +1,69 @@
+package hookonce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/hookonce/hookonce/internal/logs"
+)
+
+// A Recorder is a [Handler] that writes the event's record itself, so that the record
+// and its own work share one commit. InTx and the inbox are recorders.
+//
+// A [Receiver] or a [Worker] that is given a recorder, directly or in a [ByReceiver],
+// calls Record in place of Claim, HandleDelivery and Complete. A type that gets its
+// Record from an embedded field counts as a plain handler, so that its own
+// HandleDelivery is never bypassed.
+type Recorder interface {
+	Handler
+
+	// Store returns the store that Record writes to. The receiver or worker must have the same one.
+	Store() Store
+
+	// Record writes a.Signature and then a.Event, and commits them with its own work. It
+	// calls [Attempt.Run] for a handler of the user's, and rolls back if that fails.
+	//
+	// It returns [Acquired] when it has committed, or when Run has failed. It returns
+	// [Held] or [Done], as [Store.Claim] does, if a live record is in the way of a.Event, and
+	// [ErrSignatureReused] if a.Signature has another owner. Any other error is the store's
+	// failure, unless it wraps [ErrHandlerFailed].
+	Record(ctx context.Context, a *Attempt) (ClaimState, error)
+}
+
+var errOtherStore = errors.New("the handler was made from one store, and the receiver or worker has another: give both the same store")
+
+// delegate leaves the claim and the record to a recorder.
+func (p *deduper) delegate(ctx context.Context, a *Attempt, recorder Recorder) (Outcome, error) {
+	if recorder.Store() != p.store {
+		return OutcomeFailed, fmt.Errorf("%w: %w", ErrHandlerFailed, errOtherStore)
+	}
+	a.outcome = a.success()
+	switch state, err := recorder.Record(logs.With(ctx, p.logger), a); {
+	case errors.Is(err, ErrHandlerFailed):
+		return OutcomeFailed, err
+	case err != nil || state != Acquired:
+		return refusal(state, err)
+	}
+	return a.outcome, a.cause
+}
+
+// declared returns v as the interface T, unless an embedded field of v is a T too. Such a
+// type may override a method that a call of T's own would bypass.
+func declared[T any](v any) (T, bool) {
+	found, ok := v.(T)
+	if !ok {
+		return found, false
+	}
+	t, want := reflect.TypeOf(v), reflect.TypeFor[T]()
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	for i := 0; t.Kind() == reflect.Struct && i < t.NumField(); i++ {
+		if f := t.Field(i); f.Anonymous && (f.Type.Implements(want) || reflect.PointerTo(f.Type).Implements(want)) {
+			return *new(T), false
+		}
+	}
+	return found, true
+}
