@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -23,10 +24,9 @@ func (rc *Receiver) describe(ctx context.Context, a *Attempt, header http.Header
 	ctx, cancel := context.WithDeadline(ctx, rc.deduper.deadline(a, claiming))
 	defer cancel()
 	// After a failure d stays as it was. It then names no receiver, so Retry cannot skip this step.
-	draft := *d
-	if draft.Receiver = cmp.Or(d.Receiver, rc.name); draft.Unsigned == nil {
-		draft.Unsigned = map[string]string{}
-	}
+	draft, next := *d, *d
+	draft.Receiver, draft.Unsigned = cmp.Or(d.Receiver, rc.name), map[string]string{}
+	maps.Copy(draft.Unsigned, d.Unsigned)
 	if header == nil {
 		header = http.Header{}
 	}
@@ -38,11 +38,12 @@ func (rc *Receiver) describe(ctx context.Context, a *Attempt, header http.Header
 	case draft.ID != d.ID || draft.Type != d.Type || draft.Tenant != d.Tenant && rc.secretsFor != nil:
 		err = errors.New("it may change only Subject, Unsigned, and Tenant where there is no SecretsFor")
 	default:
-		err = draft.normalize()
+		next.Subject, next.Unsigned, next.Tenant = strings.Clone(draft.Subject), draft.Unsigned, draft.Tenant
+		err = next.normalize()
 	}
 	if err != nil {
 		return OutcomeFailed, fmt.Errorf("%w: Annotate: %w", ErrHandlerFailed, err)
 	}
-	d.Subject, d.Unsigned, d.Tenant = strings.Clone(draft.Subject), draft.Unsigned, draft.Tenant
-	return "", d.normalize()
+	*d = next
+	return "", nil
 }

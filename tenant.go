@@ -33,7 +33,10 @@ func (rc *Receiver) verifyForTenant(a *Attempt, r *http.Request, body []byte) (*
 		return nil, fmt.Errorf("%w (SecretsFor gave no secret for tenant %.200q)", rc.refuseUnknown(a, r, body), tenant)
 	case err != nil:
 		return nil, fmt.Errorf("%w: tenant %.200q: %w", ErrSecretsUnavailable, tenant, err)
-	case !key.IsName(tenant):
+	case !key.IsName(tenant): // anyone can send such a name, so only an authentic request reports it
+		if d, err := rc.verifier.verify(a.received, r.Header, body, keys, ""); d == nil {
+			return nil, err
+		}
 		return nil, fmt.Errorf("%w: the tenant %s", ErrSecretsUnavailable, nameLimits)
 	}
 	return rc.verifier.verify(a.received, r.Header, body, keys, tenant)
