@@ -209,3 +209,68 @@ func ExampleReceiver_Process() {
 	// handled <nil>
 	// duplicate <nil>
 }
+
+// A worker cannot tell whose router it has, so the router says.
+func ExampleNewRouterFor() {
+	type payout struct {
+		PaymentID string `json:"paymentId"`
+	}
+	events := hookonce.NewRouterFor(hookonce.Lumeo{})
+	hookonce.On(events, "payout.failed", func(_ context.Context, e hookonce.Event[payout]) error {
+		fmt.Println(e.Data.PaymentID, "failed")
+		return nil
+	})
+	worker, err := hookonce.NewWorker(hookonce.WorkerConfig{Name: "jobs", Store: hookonce.NewMemoryStore()})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	body := []byte(`{"id":"evt_1","type":"payout.failed","data":{"paymentId":"pay_1"}}`)
+	for _, sender := range []hookonce.Scheme{hookonce.Lumeo{}, hookonce.Luma{}} {
+		_, err := worker.Process(context.Background(), hooktest.NewDelivery(sender, body), events)
+		fmt.Println("refused:", errors.Is(err, hookonce.ErrUnexpectedSource))
+	}
+	// Output:
+	// pay_1 failed
+	// refused: false
+	// refused: true
+}
+
+func ExampleByReceiver() {
+	payouts, calendars := hookonce.NewRouterFor(hookonce.Lumeo{}), hookonce.NewRouterFor(hookonce.Luma{})
+	hookonce.On(calendars, luma.GuestRegistered, func(_ context.Context, e hookonce.Event[luma.Guest]) error {
+		fmt.Println(e.Type, "from", e.Receiver)
+		return nil
+	})
+	all := hookonce.ByReceiver{"payouts": payouts, "calendars": calendars} // for one inbox or worker
+
+	d := hooktest.NewDelivery(hookonce.Luma{}, hooktest.Sample(hookonce.Luma{}, luma.GuestRegistered))
+	d.Receiver = "calendars"
+	fmt.Println(all.HandleDelivery(context.Background(), d))
+	// Output:
+	// guest.registered from calendars
+	// <nil>
+}
+
+// Annotate keeps a header for a handler that runs later, away from the request.
+func ExampleConfig_annotate() {
+	rc, err := hookonce.NewReceiver(hookonce.Config{
+		Name: "payouts", Scheme: hookonce.Lumeo{}, Secrets: []string{hooktest.Secret}, Store: hookonce.NewMemoryStore(),
+		Annotate: func(_ context.Context, h http.Header, d *hookonce.Delivery) error {
+			d.Unsigned["request"] = h.Get("X-Request-Id")
+			return nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	endpoint := rc.Handle(hookonce.HandlerFunc(func(_ context.Context, d *hookonce.Delivery) error {
+		fmt.Println(d.Key(), d.Subject, d.Unsigned["request"])
+		return nil
+	}))
+
+	r := hooktest.NewRequest("/", hookonce.Lumeo{}, hooktest.Secret, []byte(`{"id":"evt_1","type":"payout.failed","data":{"paymentId":"pay_1"}}`))
+	r.Header.Set("X-Request-Id", "req_7")
+	endpoint.ServeHTTP(httptest.NewRecorder(), r)
+	// Output: payouts/lumeo/evt_1 pay_1 req_7
+}
