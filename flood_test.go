@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -45,9 +47,13 @@ func pausedBeforeItsLastByte(body []byte, wait func()) io.ReadCloser {
 
 func TestTenOfGitHubsLargestEventsPassAtOnce(t *testing.T) {
 	const senders = 10
-	h, body := signedOfSize(t, 25<<20)
+	size := 25 << 20
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		size = 10 << 20 // the detector triples the memory, and ten of these are still over the smallest budget
+	}
+	h, body := signedOfSize(t, size)
 	var runs counter
-	rc := newRig(t, schemes.GitHub{}, func(c *hookonce.Config) { c.OnResult = nil })
+	rc := newRig(t, schemes.GitHub{}, func(c *hookonce.Config) { c.OnResult, c.MaxBodyBytes = nil, int64(size) })
 	server := httptest.NewServer(rc.Handle(&runs))
 	defer server.Close()
 
