@@ -11,7 +11,7 @@ import (
 // A pool is the user's connections, through database/sql or pgx.
 type pool interface {
 	seam.Querier
-	// begin opens a transaction that lasts until ctx ends. It waits for no lock past by, unless that is zero.
+	// begin opens a transaction that cannot commit once ctx ends. It waits for no lock past by, unless that is zero.
 	begin(ctx context.Context, by time.Time) (transaction, error)
 	// size is the most connections, or 0 for no limit.
 	size() int

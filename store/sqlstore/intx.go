@@ -12,6 +12,7 @@ import (
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/key"
 	"github.com/hookonce/hookonce/internal/logs"
+	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // txHandler is what InTx returns.
@@ -87,16 +88,19 @@ func timeToRecord(a *hookonce.Attempt) time.Duration {
 	return max(time.Until(a.RecordBy()), minCommitTime)
 }
 
+// lockNotAvailable is PostgreSQL's code for a wait that lock_timeout has ended.
+const lockNotAvailable = "55P03"
+
 // runTx is the transaction: wait for its turn, begin, write the records, run h, and commit.
 func (r *records) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (committed bool, err error) {
 	// database/sql binds a transaction to one context, so each step sets a timer that ends it.
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(nil)
-	beginBy := a.ClaimBy
+	c.startBy = a.ClaimBy
 	if !r.oneWriter {
-		beginBy = startBy(beginBy)
+		c.startBy = startBy(a.ClaimBy)
 	}
-	timer := time.AfterFunc(time.Until(beginBy), func() { cancel(context.DeadlineExceeded) })
+	timer := time.AfterFunc(time.Until(c.startBy), func() { cancel(context.DeadlineExceeded) })
 	defer timer.Stop()
 
 	var place place
@@ -114,7 +118,10 @@ func (r *records) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (commi
 			tx.close(ctx)
 		}
 		return err
-	}); err != nil {
+	}); c.subject != "" && seam.SQLState(err) == lockNotAvailable { // another replica has the subject
+		c.verdict, c.turnedAway = hookonce.Held, true
+		return false, nil
+	} else if err != nil {
 		return false, confirmed(ctx, err)
 	}
 	defer tx.close(ctx)

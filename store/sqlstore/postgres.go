@@ -98,15 +98,26 @@ func (f takeForm) statement() string {
 }
 
 // holdSubject waits for the subject's lock, but only once the record is written, so a duplicate never
-// waits. It also lets the server end a transaction whose process has frozen or whose handler hangs.
+// waits. The server ends that wait, since a driver would drop the connection to do so. It also ends
+// a transaction whose process has frozen or whose handler hangs, unless its own limit is shorter.
 func (f takeForm) holdSubject() string {
-	subject, timeout := `$4::text`, `$5::text`
+	subject, wait, timeout := `$4::text`, `$5::text`, `$6::text`
 	if f.signed {
-		subject, timeout = `$7::text`, `$8::text`
+		subject, wait, timeout = `$7::text`, `$8::text`, `$9::text`
 	}
 	const idle = `'idle_in_transaction_session_timeout'`
-	return ` RETURNING CASE WHEN ` + subject + ` <> '' THEN pg_advisory_xact_lock(` + postgresLock(subject) + `) IS NULL END,
-		CASE WHEN current_setting(` + idle + `) = '0' THEN set_config(` + idle + `, ` + timeout + `, true) END`
+	// CASE fixes the order of the calls. The user's lock_timeout is read before the wait, and set again after it.
+	await := `CASE WHEN set_config('lock_timeout', ` + wait + `, true) <> '' THEN pg_advisory_xact_lock(` + postgresLock(subject) + `)::text END`
+	return ` RETURNING
+		CASE WHEN ` + subject + ` = '' THEN NULL WHEN pg_try_advisory_xact_lock(` + postgresLock(subject) + `) THEN NULL
+			ELSE set_config('lock_timeout', current_setting('lock_timeout') || ` + await + `, true) END,
+		CASE WHEN nullif(current_setting(` + idle + `), '0')::interval <= ` + timeout + `::interval THEN NULL
+			ELSE set_config(` + idle + `, ` + timeout + `, true) END`
+}
+
+// postgresTimeout spells d as a setting. It is never zero, which would mean no limit.
+func postgresTimeout(d time.Duration) string {
+	return strconv.FormatInt(min(max(d.Milliseconds(), 1), math.MaxInt32), 10) + "ms"
 }
 
 // upsert writes a record unless skip holds. Claims share the key's lock, since copies
@@ -158,7 +169,7 @@ func postgresTake() func(context.Context, seam.Querier, []*call) error {
 				args = append(args, columns(first.signature)...)
 			}
 			if f.inTx {
-				args = append(args, first.subject, strconv.FormatInt(min(first.timeout.Milliseconds(), math.MaxInt32), 10))
+				args = append(args, first.subject, postgresTimeout(time.Until(first.startBy)), postgresTimeout(first.timeout))
 			}
 			rows, err := q.Exec(ctx, statements[f], args...)
 			if rows > 0 {

@@ -111,7 +111,9 @@ func (p *sqlitePool) begin(ctx context.Context, by time.Time) (transaction, erro
 		}
 	}
 	if err == nil {
-		t.tx, err = conn.BeginTx(ctx, nil)
+		// Only close rolls back. database/sql would do so on a goroutine of its own, and may
+		// close conn, while giveBack is using it.
+		t.tx, err = conn.BeginTx(context.Background(), nil)
 	}
 	if err != nil {
 		t.giveBack()
@@ -145,9 +147,12 @@ func (t *sqliteTx) statement(text string, args []any) *sql.Stmt {
 	return t.last
 }
 
-// Exec leaves cancelling to the transaction's own context. A driver starts a goroutine
-// to watch each statement's, and that costs as much as the statement.
-func (t *sqliteTx) Exec(_ context.Context, statement string, args ...any) (int64, error) {
+// Exec checks ctx only at the start. A driver starts a goroutine to watch each
+// statement's context, and that costs as much as the statement.
+func (t *sqliteTx) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
 	if stmt := t.statement(statement, args); stmt != nil {
 		return rowsAffected(stmt.ExecContext(context.Background(), args...))
 	}
@@ -159,6 +164,13 @@ func (t *sqliteTx) Scan(ctx context.Context, query string, args []any, columns .
 		return stmt.QueryRowContext(ctx, args...).Scan(columns...)
 	}
 	return t.sqlTx.Scan(ctx, query, args, columns...)
+}
+
+func (t *sqliteTx) commit(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return t.sqlTx.commit(ctx)
 }
 
 func (t *sqliteTx) close(ctx context.Context) {
