@@ -24,6 +24,20 @@ func TestThePartsThatNeedNoDatabaseRun(t *testing.T) {
 	}
 }
 
+func TestEventsForADatabaseShareASubjectOnlyWhenAsked(t *testing.T) {
+	for _, p := range providers {
+		for want, events := range map[int][]request{5: p.newEvents(5), 1: p.relatedEvents(5)} {
+			subjects := map[string]bool{}
+			h := p.receiver().Handle(hookonce.HandlerFunc(func(_ context.Context, d *hookonce.Delivery) error {
+				subjects[d.Subject] = true
+				return nil
+			}))
+			serving(events, 204, func() http.Handler { return h })()()
+			assert.Len(t, subjects, want, p.name)
+		}
+	}
+}
+
 func TestEveryTimedRequestIsANewEvent(t *testing.T) {
 	b := &bench{maxRequests: 50}
 	for _, p := range providers {

@@ -24,14 +24,31 @@ import (
 
 var sqlKinds = []string{"postgres", "pgx", "sqlite"}
 
-// newEvents returns the provider's sample under ids that no store has seen.
-func (p provider) newEvents(n int) []request {
-	sample := hooktest.Sample(p.scheme, p.sample)
+// newEvents returns the provider's sample under ids that no store has seen, each with a subject of its own.
+func (p provider) newEvents(n int) []request { return p.eventsAbout(rand.Text, n) }
+
+// relatedEvents is newEvents with one subject for all.
+func (p provider) relatedEvents(n int) []request {
+	return p.eventsAbout(func() string { return sharedSubject }, n)
+}
+
+const sharedSubject = "shared"
+
+func (p provider) eventsAbout(subject func() string, n int) []request {
+	original := hooktest.Sample(p.scheme, p.sample)
+	var own string
+	if s, ok := p.scheme.(interface {
+		Subject(*hookonce.Delivery) string
+	}); ok {
+		own = s.Subject(hooktest.NewDelivery(p.scheme, original))
+	}
+	expect(own != "", true)
 	requests := make([]request, n)
 	for i := range requests {
 		id := "evt_" + strings.ToLower(rand.Text())
+		sample := bytes.Replace(original, []byte(own), []byte(subject()), 1)
 		// Luma's events must differ in the body too, or they would be replays.
-		event := hooktest.NewEvent(p.scheme, hooktest.Secret, fmt.Appendf(bytes.Clone(sample[:len(sample)-1]), `,"n":%q}`, id))
+		event := hooktest.NewEvent(p.scheme, hooktest.Secret, fmt.Appendf(sample[:len(sample)-1], `,"n":%q}`, id))
 		var err error
 		requests[i].header, requests[i].body, err = event.WithID(id).Sign()
 		check(err)
@@ -44,8 +61,12 @@ func requestsPerPass(callers int) int { return max(128, 8*callers) }
 
 // posting is a side that sends h whole requests with new ids.
 func (p provider) posting(h http.Handler, callers int) side {
+	return postingAll(p.newEvents, h, callers)
+}
+
+func postingAll(events func(n int) []request, h http.Handler, callers int) side {
 	return func() func() {
-		requests := p.newEvents(requestsPerPass(callers))
+		requests := events(requestsPerPass(callers))
 		return func() {
 			share(len(requests), callers, func(_, i int) {
 				ctx, cancel := context.WithCancel(context.Background()) // as a server gives it
@@ -148,11 +169,22 @@ func (db database) effects() hookonce.Handler {
 }
 
 // oneTransaction is what Lumeus's guide teaches: insert the id, write the effect, commit.
-func (db database) oneTransaction(ctx context.Context, id string, _ []byte) {
+func (db database) oneTransaction(ctx context.Context, id string, _ []byte) { db.transact(ctx, id, "") }
+
+// lockingTransaction is oneTransaction for events that must not race.
+func (db database) lockingTransaction(ctx context.Context, id string, _ []byte) {
+	db.transact(ctx, id, sharedSubject)
+}
+
+func (db database) transact(ctx context.Context, id, subject string) {
+	const lock = `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`
 	const insert = `INSERT INTO handled (id) VALUES ($1) ON CONFLICT DO NOTHING`
 	if db.Pool != nil {
 		check(pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error {
 			expect(must(tx.Exec(ctx, insert, id)).RowsAffected(), 1)
+			if subject != "" {
+				must(tx.Exec(ctx, lock, subject))
+			}
 			must(tx.Exec(ctx, effect, id))
 			return nil
 		}))
@@ -160,6 +192,9 @@ func (db database) oneTransaction(ctx context.Context, id string, _ []byte) {
 	}
 	tx := must(db.DB.BeginTx(ctx, nil))
 	expect(must(must(tx.ExecContext(ctx, insert, id)).RowsAffected()), 1)
+	if subject != "" {
+		must(tx.ExecContext(ctx, lock, subject))
+	}
 	must(tx.ExecContext(ctx, effect, id))
 	check(tx.Commit())
 }
@@ -199,21 +234,31 @@ func (b *bench) compareSQL(title string, contestants func(database, provider) (o
 		for _, p := range providers {
 			db, stop := openSQL(kind)
 			ours, theirs := contestants(db, p)
-			cells := []string{kind, p.name}
-			for _, callers := range []int{1, 64} {
-				t := b.medians(requestsPerPass(callers), p.posting(ours, callers), p.posting(theirs, callers))
-				cells = append(cells, t[0].String(), ratio(t[1], t[0]))
-			}
-			b.row(cells...)
+			b.compareRow(kind, p.name, p.newEvents, ours, theirs)
 			stop()
 		}
 	}
+}
+
+func (b *bench) compareRow(kind, name string, events func(n int) []request, ours, theirs http.Handler) {
+	cells := []string{kind, name}
+	for _, callers := range []int{1, 64} {
+		t := b.medians(requestsPerPass(callers), postingAll(events, ours, callers), postingAll(events, theirs, callers))
+		cells = append(cells, t[0].String(), ratio(t[1], t[0]))
+	}
+	b.row(cells...)
 }
 
 func (b *bench) inTx() {
 	b.compareSQL("InTx, against one hand-written transaction", func(db database, p provider) (_, _ http.Handler) {
 		return p.mount(db, db.effects()), p.byHand(db.oneTransaction)
 	})
+	for _, kind := range []string{"postgres", "pgx"} { // SQLite runs one transaction at a time anyway
+		db, stop := openSQL(kind)
+		p := lumeoProvider
+		b.compareRow(kind, p.name+", one subject", p.relatedEvents, p.mount(db, db.effects()), p.byHand(db.lockingTransaction))
+		stop()
+	}
 }
 
 func (b *bench) claims() {
