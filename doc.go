@@ -18,9 +18,12 @@
 //
 //  1. A request reaches your handler only if its signature matches one of your secrets.
 //  2. An event gets a 2xx only after your handler has succeeded for it, or the inbox has
-//     stored it. The exceptions are a test delivery, an event that the scheme ignores,
+//     stored it. The exceptions are a test delivery, an event that is ignored,
 //     and a type that has no handler where [Rules.AckUnhandled] is set.
 //  3. An event whose record says "done" is not handled again while the store keeps that record.
+//  4. One provider's event never runs a topic that was declared for another's.
+//  5. Under InTx and in the inbox, events with the same subject do not run at the same
+//     time, unless a handler has outlived its timeout.
 //
 // The record is normally written after the handler returns, so a crash between the two
 // makes the provider's retry run the handler again. InTx, in package store/sqlstore,
@@ -33,5 +36,5 @@
 // stores each event, answers, and runs your handler later. Package hooktest signs
 // requests for your tests.
 //
-// You need [Rules], [Request] and [CompleteClaim] only to write a scheme or a store of your own.
+// You need [Rules], [Request], [Recorder] and [CompleteClaim] only to write a scheme or a store of your own.
 package hookonce

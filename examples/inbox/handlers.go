@@ -13,7 +13,7 @@ import (
 	"github.com/hookonce/hookonce/store/sqlstore"
 )
 
-// shop is the application. Events run in no order, so no handler may assume one.
+// shop is the application. Providers send events in any order, so no handler may assume one.
 type shop struct {
 	store          *sqlstore.Store
 	account, asset string // what counts as a deposit
@@ -24,17 +24,26 @@ var payoutStages = map[hookonce.Topic[lumeo.Payout]]int{
 	lumeo.PayoutConfirmed: 1, lumeo.PayoutManualReview: 2, lumeo.PayoutSettled: 3, lumeo.PayoutFailed: 3,
 }
 
-func (s shop) router() *hookonce.Router {
-	events := hookonce.NewRouter()
+// receivers are the names of the providers' receivers. They are part of every stored key, so they never change.
+var receivers = map[string]string{"lumeo": "payouts", "luma": "calendar", "lumeus": "deposits"}
+
+// handler has a router for each provider, so that no provider's event can run another's topic.
+func (s shop) handler() hookonce.Handler {
+	payouts := hookonce.NewRouter()
 	for topic := range payoutStages {
-		hookonce.On(events, topic, s.advancePayout)
+		hookonce.On(payouts, topic, s.advancePayout)
 	}
-	hookonce.On(events, luma.GuestRegistered, s.welcome)
-	hookonce.On(events, luma.TicketRegistered, s.printBadge)
-	hookonce.On(events, lumeus.Transfer, s.creditDeposit)
-	hookonce.On(events, lumeus.Mint, s.creditDeposit)
-	hookonce.On(events, lumeus.BalanceChanged, s.recordBalance)
-	return events
+	calendar := hookonce.NewRouter()
+	hookonce.On(calendar, luma.GuestRegistered, s.welcome)
+	hookonce.On(calendar, luma.TicketRegistered, s.printBadge)
+	deposits := hookonce.NewRouter()
+	hookonce.On(deposits, lumeus.Transfer, s.creditDeposit)
+	hookonce.On(deposits, lumeus.Mint, s.creditDeposit)
+	hookonce.On(deposits, lumeus.BalanceChanged, s.recordBalance)
+
+	routers := hookonce.ByReceiver{"payouts": payouts, "calendar": calendar, "deposits": deposits}
+	routers[sharedName] = byProvider(routers)
+	return s.store.InTx(routers)
 }
 
 // write commits together with the record of the event, so it happens exactly once.

@@ -46,7 +46,7 @@ func TestAnAssetWithoutItsIssuerIsRefused(t *testing.T) {
 func start(t *testing.T, account, asset string) service {
 	db, store, err := openDatabase(t.Context(), filepath.Join(t.TempDir(), "my inbox?.db"))
 	require.NoError(t, err)
-	in, err := inbox.New(store, inbox.Config{Handler: store.InTx(shop{store, account, asset}.router()), MaxAttempts: 1, Logger: slog.New(slog.DiscardHandler)})
+	in, err := inbox.New(store, inbox.Config{Handler: shop{store, account, asset}.handler(), MaxAttempts: 1, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	require.NoError(t, in.Migrate(t.Context()))
 	mux, err := routes(store, in, settings("native"))

@@ -40,7 +40,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	defer db.Close()
-	config := inbox.Config{Handler: store.InTx(shop{store, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.router())}
+	config := inbox.Config{Handler: shop{store, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.handler()}
 	if err := adoptRiverJobs(ctx, db, &config); err != nil {
 		return err
 	}
@@ -53,6 +53,9 @@ func run(ctx context.Context) error {
 		return err
 	}
 	if err := in.Migrate(ctx); err != nil {
+		return err
+	}
+	if err := renameRecords(ctx, db); err != nil {
 		return err
 	}
 
@@ -102,7 +105,7 @@ func routes(store hookonce.Store, in *inbox.Inbox, env func(string) string) (*ht
 		if secret == "" {
 			continue
 		}
-		rc, err := hookonce.NewReceiver(hookonce.Config{Name: "inbox", Scheme: scheme, Secrets: []string{secret}, Store: store})
+		rc, err := hookonce.NewReceiver(hookonce.Config{Name: receivers[name], Scheme: scheme, Secrets: []string{secret}, Store: store})
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}

@@ -41,36 +41,37 @@ func (a *app) do(work string) error {
 	return nil
 }
 
-func (a *app) router() *hookonce.Router {
-	events := hookonce.NewRouter()
-	hookonce.On(events, lumeo.PayoutSettled, func(_ context.Context, e hookonce.Event[lumeo.Payout]) error {
+// handlers has a router for each receiver.
+func (a *app) handlers() hookonce.ByReceiver {
+	payouts, calendar, deposits := hookonce.NewRouter(), hookonce.NewRouter(), hookonce.NewRouter()
+	hookonce.On(payouts, lumeo.PayoutSettled, func(_ context.Context, e hookonce.Event[lumeo.Payout]) error {
 		return a.do("marked " + e.Data.PaymentID + " paid")
 	})
-	hookonce.On(events, luma.GuestRegistered, func(_ context.Context, e hookonce.Event[luma.Guest]) error {
+	hookonce.On(calendar, luma.GuestRegistered, func(_ context.Context, e hookonce.Event[luma.Guest]) error {
 		return a.do("welcomed " + e.Data.UserName)
 	})
-	hookonce.On(events, lumeus.Transfer, func(_ context.Context, e hookonce.Event[lumeus.TokenTransfer]) error {
+	hookonce.On(deposits, lumeus.Transfer, func(_ context.Context, e hookonce.Event[lumeus.TokenTransfer]) error {
 		return a.do("saw a transfer of " + e.Data.Amount)
 	})
-	return events
+	return hookonce.ByReceiver{"payouts": payouts, "calendar": calendar, "deposits": deposits}
 }
 
 func run(out io.Writer) error {
 	providers := []struct {
-		name   string
+		name   string // of the receiver
 		scheme hookonce.Scheme
 		topic  string
 	}{
-		{"lumeo", hookonce.Lumeo{}, string(lumeo.PayoutSettled)},
-		{"luma", hookonce.Luma{}, string(luma.GuestRegistered)},
-		{"lumeus", hookonce.Lumeus{Network: "testnet"}, string(lumeus.Transfer)},
+		{"payouts", hookonce.Lumeo{}, string(lumeo.PayoutSettled)},
+		{"calendar", hookonce.Luma{}, string(luma.GuestRegistered)},
+		{"deposits", hookonce.Lumeus{Network: "testnet"}, string(lumeus.Transfer)},
 	}
 	service := &app{work: make(chan string, 1)}
 	results := make(chan hookonce.Result, 1)
-	events, store, mux := service.router(), hookonce.NewMemoryStore(), http.NewServeMux()
+	handlers, store, mux := service.handlers(), hookonce.NewMemoryStore(), http.NewServeMux()
 	for _, p := range providers {
 		rc, err := hookonce.NewReceiver(hookonce.Config{
-			Name:     "quickstart",
+			Name:     p.name,
 			Scheme:   p.scheme,
 			Secrets:  []string{hooktest.Secret},
 			Store:    store,
@@ -80,7 +81,7 @@ func run(out io.Writer) error {
 		if err != nil {
 			return err
 		}
-		mux.Handle("/webhooks/"+p.name, rc.Handle(events))
+		mux.Handle("/webhooks/"+p.name, rc.Handle(handlers[p.name]))
 	}
 	server := httptest.NewServer(mux)
 	defer server.Close()
