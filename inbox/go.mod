@@ -10,7 +10,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.3
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.3
 	github.com/riverqueue/river/rivertype v0.51.3
-	github.com/hookonce/hookonce v0.0.0-20270102092842-e00837549109
+	github.com/hookonce/hookonce v0.0.0-20270102124749-6bfe9cc38ab8
 	github.com/stretchr/testify v1.12.1
 	modernc.org/sqlite v1.64.0
 )
