@@ -22,8 +22,7 @@ type deduper struct {
 }
 
 func (p *deduper) process(ctx context.Context, a *Attempt, h Handler) (outcome Outcome, err error) {
-	a.deduper, a.Event.TTL, a.ClaimBy, a.Timeout = p, p.retention, p.deadline(a, claiming), p.timeout
-	h = chosen(h, a.Delivery.Receiver)
+	a.Event.TTL, h = p.retention, chosen(h, a.Delivery.Receiver)
 	if recorder, ok := declared[Recorder](h); ok {
 		return p.delegate(ctx, a, recorder)
 	}

@@ -39,7 +39,7 @@ func (p *deduper) delegate(ctx context.Context, a *Attempt, recorder Recorder) (
 	if recorder.Store() != p.store {
 		return OutcomeFailed, fmt.Errorf("%w: %w", ErrHandlerFailed, errOtherStore)
 	}
-	a.outcome = a.success()
+	a.ClaimBy, a.Timeout, a.deduper, a.outcome = p.deadline(a, claiming), p.timeout, p, a.success()
 	switch state, err := recorder.Record(logs.With(ctx, p.logger), a); {
 	case errors.Is(err, ErrHandlerFailed):
 		return OutcomeFailed, err
