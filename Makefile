@@ -1,14 +1,14 @@
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 ROOT := github.com/hookonce/hookonce
-MODULES := . inbox examples/inbox internal/integration
+COMMAND := inbox/cmd/hookonce-inbox
+MODULES := . $(COMMAND) examples/inbox internal/integration
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CURDIR)/.bin/golangci-lint-$(GOLANGCI_VERSION)
-# The API records are tied to one Go version: 1.27 gives json.RawMessage another name.
+# The API record is tied to one Go version: 1.27 gives json.RawMessage another name.
 API_GO := GOTOOLCHAIN=go1.26.8
-# A record for each module that users import. Outside the workspace, the root's leaves the others out.
+# Outside the workspace, the record leaves out the modules that nobody imports.
 ROOT_API = GOWORK=off $(API_GO) go tool apidiff -m $(1) .ci/api.export $(ROOT)
-INBOX_API = $(API_GO) go tool apidiff $(1) .ci/inbox-api.export $(ROOT)/inbox
 NEXT_GO := go1.27.2
 FUZZTIME := 30s
 
@@ -24,7 +24,7 @@ PROGRESS := -v | grep --line-buffered -Ev '^(=== | +--- PASS)'
 test: export GORACE := atexit_sleep_ms=0
 test:
 	@echo '== The library, the inbox and the examples, with the race detector'
-	@go test -race ./... ./inbox/... ./examples/inbox/... ./internal/integration/bench | grep --line-buffered -v 'no test files'
+	@go test -race ./... ./$(COMMAND) ./examples/inbox/... ./internal/integration/bench | grep --line-buffered -v 'no test files'
 	@echo '== Allocations'
 	@go test -run '^TestAllocations' .
 	@echo '== Real PostgreSQL, SQLite and Redis, frameworks, and the code in the docs'
@@ -44,12 +44,11 @@ $(GOLANGCI):
 
 # apidiff exits with 0 whatever it finds, so its output decides.
 api-check:
-	@breaks=$$($(call ROOT_API,-incompatible) && $(call INBOX_API,-incompatible)) || exit 1; \
+	@breaks=$$($(call ROOT_API,-incompatible)) || exit 1; \
 	test -z "$$breaks" || { echo "$$breaks"; echo "The API broke. If users gain by it, put the upgrade step in CHANGELOG.md and run 'make api'."; exit 1; }
 
 api:
 	GOFLAGS=-trimpath $(call ROOT_API,-w)
-	GOFLAGS=-trimpath $(call INBOX_API,-w)
 
 # For a part of it: make bench ONLY=verify,middleware
 bench:

@@ -2,13 +2,12 @@ package inbox
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"math"
 
-	"github.com/hookonce/hookonce/internal/key"
-	"github.com/hookonce/hookonce/internal/seam"
+	"github.com/hookonce/hookonce"
 )
 
 // The errors of [Inbox.Retry], [Inbox.Rerun] and [Inbox.Delete]. Test for them with [errors.Is].
@@ -17,64 +16,141 @@ var (
 	ErrWrongState = errors.New("the entry is in the wrong state")
 )
 
-// Retry queues an entry to run now, with all of its attempts. It takes any entry
-// that is not [Handled] or [Running], so it never repeats work that has succeeded.
-func (in *Inbox) Retry(ctx context.Context, key string) error {
-	return explain("retry", in.change(ctx, key, []State{Queued, Retrying, Unhandled, Failed}, in.db.requeue(), false))
-}
+// Retry queues an entry to run now, with all of its attempts. It never repeats work that has
+// succeeded, so it takes no entry that is [Handled] or [Running], or whose handler has committed.
+func (in *Inbox) Retry(ctx context.Context, key string) error { return in.changeOne(ctx, retry(), key) }
 
-// Rerun queues a [Handled] entry again, on purpose. Its handler's effect then happens a second time.
-func (in *Inbox) Rerun(ctx context.Context, key string) error {
-	return explain("rerun", in.change(ctx, key, []State{Handled}, in.db.requeue(), true))
-}
+// Rerun queues an entry again whose work has succeeded, on purpose. Its handler's effect then happens a
+// second time. It takes a [Handled] entry, and one that failed after its handler had committed.
+func (in *Inbox) Rerun(ctx context.Context, key string) error { return in.changeOne(ctx, rerun(), key) }
 
-// Delete removes an entry that is not [Running], and with it the personal data in
-// its body. The event is then gone for good: if the provider sends it again, it is a duplicate.
+// Delete removes an entry, and with it the personal data in its body. The event is then gone for
+// good: if the provider sends it again, it is a duplicate.
+//
+// A handler may delete its own entry, except under InTx on SQLite, where it holds the only
+// write lock. The next entry with its subject still waits for that handler.
 func (in *Inbox) Delete(ctx context.Context, key string) error {
-	return explain("delete", in.change(ctx, key, []State{Queued, Retrying, Handled, Unhandled, Failed}, `DELETE FROM `+in.db.table("river_job"), false))
+	return in.changeOne(ctx, remove("true"), key)
 }
 
-// requeue is not River's JobRetry, which grants only one more attempt.
-func (db *database) requeue() string {
-	return fmt.Sprintf(`UPDATE %s SET state = 'available', queue = '%s', attempt = 0, max_attempts = %d, finalized_at = NULL, scheduled_at = %s, metadata = '{}'`,
-		db.table("river_job"), queueName, attemptCeiling, db.now())
+// RetryAll retries the entries that match f and that [Inbox.Retry] takes. They run in the order in
+// which they were stored. It returns how many it has queued, also after an error. An empty filter is an error.
+func (in *Inbox) RetryAll(ctx context.Context, f Filter) (int, error) {
+	return in.changeAll(ctx, retry(), f)
 }
 
-// change applies statement to the entry, if it is in one of the allowed states.
-// forget also deletes the worker's record, which would make the next run a duplicate.
-func (in *Inbox) change(ctx context.Context, entryKey string, allowed []State, statement string, forget bool) error {
-	// There are several if an id came again after the receiver had forgotten it.
-	entries, err := in.Find(ctx, key.EventID(entryKey))
-	if err != nil {
-		return err
-	}
-	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Key != entryKey })
-	if len(entries) == 0 {
-		return fmt.Errorf("%w: %.600q", ErrNotFound, entryKey)
-	}
-	var names []string
-	for _, state := range allowed {
-		names = append(names, string(state))
-	}
-	var changed int64
-	err = in.db.Transact(ctx, func(tx seam.Tx) error {
-		changed = 0
-		for _, e := range entries {
-			rows, err := tx.Exec(ctx, statement+` WHERE id = $1 AND `+stateOfJob+` IN ('`+strings.Join(names, `', '`)+`')`, e.id)
+// RerunAll is like [Inbox.RetryAll], but for [Inbox.Rerun].
+func (in *Inbox) RerunAll(ctx context.Context, f Filter) (int, error) {
+	return in.changeAll(ctx, rerun(), f)
+}
+
+// DeleteAll is like [Inbox.RetryAll], but for [Inbox.Delete].
+func (in *Inbox) DeleteAll(ctx context.Context, f Filter) (int, error) {
+	return in.changeAll(ctx, remove("true"), f)
+}
+
+// An action is what can be done to an entry from outside.
+type action struct {
+	name  string
+	takes string // the condition that an entry must meet
+	only  string // the same, for an error's text
+	steps []string
+}
+
+const reopen = `
+	UPDATE {entries} SET state = 'queued', attempts = 0, unended = 0, misses = 0, holds = false, committed = false, due_at = {now}, finished_at = NULL
+	WHERE id IN [SELECT id FROM chosen]`
+
+func retry() action {
+	return action{"retry", `state NOT IN ('running', 'handled') AND NOT committed`,
+		"is not running, and whose handler has not succeeded or committed", []string{touch("chosen"), reopen}}
+}
+
+func rerun() action {
+	// The record would make the next run a duplicate.
+	const forget = `DELETE FROM hookonce_records WHERE key IN [SELECT '` + workerName + `:' || source || '/' || event_id FROM chosen]`
+	return action{"rerun", `(state = 'handled' OR committed)`, "is handled, or failed after its handler had committed", []string{touch("chosen"), forget, reopen}}
+}
+
+// remove touches the line of an open entry, since that entry may be holding up the others.
+func remove(takes string) action {
+	return action{name: "delete", takes: takes, steps: []string{
+		touch("chosen WHERE due_at IS NOT NULL"),
+		`DELETE FROM {deliveries} WHERE id IN [SELECT id FROM chosen]`,
+		`DELETE FROM {entries} WHERE id IN [SELECT id FROM chosen]`,
+	}}
+}
+
+func (in *Inbox) changeOne(ctx context.Context, a action, key string) error {
+	if key != "" {
+		if n, err := in.changeAll(ctx, a, Filter{Key: key}); n > 0 || err != nil {
+			return err
+		}
+		for e, err := range in.List(ctx, Filter{Key: key}) {
 			if err != nil {
 				return err
 			}
-			changed += rows
+			return explain(a.name, fmt.Errorf("%w: %q is %s, and %s takes only an entry that %s", ErrWrongState, key, e.State, a.name, a.only))
 		}
-		if changed == 0 || !forget {
-			return nil
-		}
-		_, err := tx.Exec(ctx, `DELETE FROM hookonce_records WHERE key = $1`, key.Worker(workerName, entryKey))
-		return err
-	})
-	if err == nil && changed == 0 {
-		return fmt.Errorf("%w: %q is %s, and must be one of: %s", ErrWrongState, entryKey, entries[0].State, strings.Join(names, ", "))
 	}
-	in.db.wake()
+	return explain(a.name, fmt.Errorf("%w: %.600q", ErrNotFound, key))
+}
+
+func (in *Inbox) changeAll(ctx context.Context, a action, f Filter) (int, error) {
+	c, err := f.condition()
+	if err == nil && len(c.args) == 0 {
+		err = errors.New("the filter is empty, and would match every entry: set at least one field")
+	}
+	if err != nil {
+		return 0, explain(a.name, err)
+	}
+	n, err := in.act(ctx, a, c)
+	return n, explain(a.name, err)
+}
+
+// act goes through the entries that were there when it began, the oldest first, with a commit for each page.
+func (in *Inbox) act(ctx context.Context, a action, c condition) (changed int, err error) {
+	newest, err := read(ctx, in.db, `SELECT coalesce(max(id), 0) FROM {entries}`, nil, scanOne[int64])
+	if err != nil {
+		return 0, err
+	}
+	p := change{
+		choose: `WITH chosen AS (
+			SELECT id, source, event_id, line, receiver, tenant, due_at FROM {entries}
+			WHERE id IN [SELECT CAST(value AS bigint) FROM {each}($1)] AND coalesce(` + a.takes + `, false) ORDER BY id {lock})`,
+		report: `SELECT count(*) FROM chosen`,
+		steps:  a.steps,
+	}.plan()
+	const perCommit = 500
+	for after := int64(math.MinInt64); ; {
+		page := c.and("id > $%d", after).and("id <= $%d", newest[0])
+		ids, err := read(ctx, in.db, `SELECT id FROM {entries} WHERE `+page.sql+` AND `+a.takes+` ORDER BY id LIMIT 500`, page.args, scanOne[int64])
+		if err != nil || len(ids) == 0 {
+			return changed, err
+		}
+		list, _ := json.Marshal(ids) // numbers cannot fail
+		n, err := apply(ctx, in.db, p, []any{string(list)}, scanOne[int])
+		if err != nil {
+			return changed, err
+		}
+		in.bell.ringAll()
+		if changed, after = changed+n[0], ids[len(ids)-1]; len(ids) < perCommit {
+			return changed, nil
+		}
+	}
+}
+
+// expire deletes the entries that have been kept for long enough.
+func (in *Inbox) expire(ctx context.Context) error {
+	if in.config.Keep == hookonce.Forever {
+		return nil
+	}
+	const finished = `state IN ('handled', 'unhandled') AND due_at IS NULL`
+	c := condition{sql: "true"}.and("finished_at < {now} - $%d", in.config.Keep.Microseconds())
+	// This look uses the index on the time, and so costs nothing while there is nothing to delete.
+	last, err := read(ctx, in.db, `SELECT coalesce(max(id + 0), 0) FROM {entries} WHERE `+c.sql+` AND coalesce(`+finished+`, false)`, c.args, scanOne[int64])
+	if err == nil && last[0] != 0 {
+		_, err = in.act(ctx, remove(finished), c.and("id <= $%d", last[0]))
+	}
 	return err
 }

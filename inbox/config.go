@@ -14,10 +14,13 @@ import (
 
 // Config sets up an [Inbox].
 type Config struct {
-	// Handler does the work for each entry. With store.InTx(events), its writes
-	// happen exactly once. Any other handler can run again after a crash. Only
-	// [Inbox.Run] needs it.
+	// Handler does the work for each entry. With store.InTx(events), its writes happen
+	// exactly once. Any other handler can run again after a crash. For several receivers,
+	// use a [hookonce.ByReceiver]. Only [Inbox.Run] and [Inbox.Drain] need it.
 	Handler hookonce.Handler
+	// StrictOrder names the receivers whose entries wait behind one that is retrying, if they have
+	// its subject. By default it steps aside, because anyone can send an event that makes a handler fail.
+	StrictOrder []string
 	// MaxAttempts is how often an entry is tried before it is [Failed]. The default is 25.
 	MaxAttempts int
 	// Backoff returns the wait after the given attempt, which counts from 1. By default
@@ -25,62 +28,34 @@ type Config struct {
 	Backoff func(attempt int) time.Duration
 	// Timeout is how long one attempt may run. The default is one minute. Under InTx
 	// on SQLite it is 2 seconds, because no webhook can be stored while the handler runs.
+	// Soon after it, the attempt has failed, even if the handler has not returned.
 	Timeout time.Duration
-	// Workers is how many entries one process works on at a time. The default is 10,
-	// or half of a PostgreSQL pool if that is less. Under InTx it is never more than
-	// half of the pool, and on SQLite it is 1, so that webhooks can always be stored.
+	// Workers is how many entries one call of Run works on at a time. The default is 10, or
+	// half of a PostgreSQL pool if that is less. The InTx handlers of all inboxes on a store
+	// hold at most half of the pool, and on SQLite one runs at a time, so that webhooks can always be stored.
 	Workers int
 	// Keep is how long [Handled] and [Unhandled] entries are kept. The default is
 	// 30 days, and it may be [hookonce.Forever]. [Failed] entries are always kept.
-	// An event is not run again within this time, or within 30 days if that is longer.
+	// An event is not stored or run again while its entry is kept.
 	Keep time.Duration
 
-	// Schema is the PostgreSQL schema that holds the inbox's tables and nothing else of
-	// River's. The default is "hookonce_inbox". SQLite ignores it.
+	// Schema is the PostgreSQL schema that holds the inbox's tables. The default is
+	// "hookonce_inbox". SQLite ignores it.
 	Schema string
-	// Adopt lets the inbox take over River tables that it did not create. It is for tables
-	// that hold only jobs of kind "webhook", whose arguments are {"delivery": …}.
-	Adopt bool
 
 	// Logger gets one line for each attempt. The default is [slog.Default].
 	Logger *slog.Logger
-	// OnResult, if set, is called once for each attempt. The result's Receiver is "inbox".
+	// OnResult, if set, is called once for each attempt. The result's Receiver is "inbox",
+	// and its Delivery names the receiver that took the event in.
 	OnResult func(context.Context, hookonce.Result)
+	// OnFailed, if set, is called after an entry has been saved as [Failed]. It is called at
+	// most once, so a crash can prevent the call. It may call the inbox.
+	OnFailed func(context.Context, Entry)
 }
 
-const (
-	defaultKeep = 30 * 24 * time.Hour
-	// attemptCeiling is River's own limit, which is never reached: the inbox counts for itself.
-	attemptCeiling = 32767
-	// spareAttempts is how often an entry whose worker died is taken up again beyond MaxAttempts.
-	spareAttempts = 2
-)
+const defaultKeep, defaultTimeout, sqliteTxTimeout = 30 * 24 * time.Hour, time.Minute, 2 * time.Second
 
-// recorders returns those that stand in h, as InTx may.
-func recorders(h hookonce.Handler) (found []hookonce.Recorder) {
-	switch h := h.(type) {
-	case hookonce.Recorder:
-		found = append(found, h)
-	case hookonce.ByReceiver:
-		for _, inner := range h {
-			found = append(found, recorders(inner)...)
-		}
-	}
-	return found
-}
-
-func (c *Config) inTx() bool { return len(recorders(c.Handler)) > 0 }
-
-func checkStores(store hookonce.Store, h hookonce.Handler) error {
-	for _, recorder := range recorders(h) {
-		if recorder.Store() != store {
-			return errors.New("the Handler is the InTx of another store, so every entry would fail: give both the same store")
-		}
-	}
-	return nil
-}
-
-// prepare fills in the defaults, and checks the result.
+// prepare fills in the defaults but for Timeout, which depends on the handler, and checks the result.
 func (c *Config) prepare(db *database) error {
 	switch {
 	case c.MaxAttempts < 0 || c.Timeout < 0 || c.Workers < 0 || c.Keep < 0:
@@ -93,20 +68,11 @@ func (c *Config) prepare(db *database) error {
 	if c.Backoff == nil {
 		c.Backoff = defaultBackoff
 	}
-	c.MaxAttempts, c.Keep = cmp.Or(c.MaxAttempts, 25), cmp.Or(c.Keep, defaultKeep)
-
-	switch halfOfPool := db.poolSize / 2; {
-	case db.sqlite && c.inTx():
-		c.Workers, c.Timeout = 1, cmp.Or(c.Timeout, 2*time.Second)
-	case db.sqlite || db.poolSize == 0:
-	case c.inTx() && halfOfPool == 0:
-		return errors.New("under InTx the pool needs at least two connections, or no webhook could be stored while a handler runs")
-	case c.inTx():
-		c.Workers = min(cmp.Or(c.Workers, 10), halfOfPool)
-	default:
-		c.Workers = cmp.Or(c.Workers, min(10, max(halfOfPool, 1)))
+	workers := 10
+	if half := db.Half(); half != nil && !db.IsSQLite() {
+		workers = min(workers, max(cap(half), 1))
 	}
-	c.Workers, c.Timeout = cmp.Or(c.Workers, 10), cmp.Or(c.Timeout, time.Minute)
+	c.Workers, c.MaxAttempts, c.Keep = cmp.Or(c.Workers, workers), cmp.Or(c.MaxAttempts, 25), cmp.Or(c.Keep, defaultKeep)
 	return nil
 }
 

@@ -3,152 +3,161 @@ package inbox
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
+	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	"github.com/riverqueue/river/rivermigrate"
-
-	"github.com/hookonce/hookonce/internal/seam"
+	"github.com/hookonce/hookonce/internal/sqldb"
 )
 
-// A database hides which of River's three drivers is in use.
+// A database runs the SQL that PostgreSQL and SQLite share. That SQL has these marks:
+//
+//	{entries}   one of the inbox's tables
+//	{now}       the time in Unix microseconds, which is the same throughout a statement or a change
+//	{each}      a function that has a row, with the column "value", for each element of a JSON array
+//	{lock}      FOR UPDATE, and {try} the same with SKIP LOCKED; SQLite has one writer and needs neither
+//	IN [query]  IN (query), in a form for which PostgreSQL uses an index
 type database struct {
-	*seam.Store
-	sqlite   bool
-	schema   string // empty on SQLite
-	poolSize int    // 0 if there is no limit
-	insert   string // adds jobs from their arguments in $1
-	woken    chan struct{}
-
-	reader    client // is never started
-	newClient func(*river.Config) (client, error)
-	queryRow  func(ctx context.Context, query string, args ...any) row
-	// migrateRiver applies River's next migration in tx, and reports whether there was one.
-	migrateRiver func(ctx context.Context, tx seam.Tx) (bool, error)
+	*sqldb.DB
+	schema  string // empty on SQLite
+	marks   *strings.Replacer
+	spelled sync.Map // from a template to its SQL
+	plans   struct{ lease, release, wake plan }
 }
-
-// client is the part of a river.Client that does not depend on its driver.
-type client interface {
-	Start(context.Context) error
-	Stopped() <-chan struct{}
-	JobList(context.Context, *river.JobListParams) (*river.JobListResult, error)
-}
-
-type row interface{ Scan(columns ...any) error }
 
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,45}$`)
 
-func newDatabase(store *seam.Store, schema string) (*database, error) {
-	db := &database{Store: store, sqlite: store.SQLite, woken: make(chan struct{}, 1)}
-	if !db.sqlite {
+func newDatabase(store *sqldb.DB, schema string) (*database, error) {
+	db := &database{DB: store}
+	// Some SQLite drivers number $2 and $1 by their first appearance, but none does so for ?2 and ?1.
+	prefix, marks := "", []string{"$", "?", "{each}", "json_each", "{lock}", "", "{try}", "", "IN [", "IN (", "]", ")"}
+	if !store.IsSQLite() {
 		// PostgreSQL reads a name without quotes in lower case.
 		if db.schema = cmp.Or(strings.ToLower(strings.TrimSpace(schema)), "hookonce_inbox"); !schemaName.MatchString(db.schema) {
 			return nil, fmt.Errorf("the Schema %q must have up to 46 letters, digits and underscores, and not start with a digit", schema)
 		}
+		prefix, marks = `"`+db.schema+`".`, []string{
+			"{now}", "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint", "{each}($1)", "jsonb_array_elements($1::text::jsonb)",
+			"{lock}", "FOR UPDATE", "{try}", "FOR UPDATE SKIP LOCKED", "IN [", "= ANY (ARRAY (", "]", "))",
+		}
 	}
-	into, values := `INSERT INTO `+db.table("river_job")+` (kind, queue, max_attempts, `, fmt.Sprintf(`'%s', '%s', %d, `, jobKind, queueName, attemptCeiling)
-	db.insert = into + `args) SELECT ` + values + `jsonb_array_elements($1::text::jsonb)`
-
-	switch pool := store.Pool.(type) {
-	case *pgxpool.Pool:
-		db.poolSize = int(pool.Config().MaxConns)
-		db.queryRow = func(ctx context.Context, query string, args ...any) row { return pool.QueryRow(ctx, query, args...) }
-		// Any other mode is the sign of PgBouncer, through which LISTEN does not work.
-		if pool.Config().ConnConfig.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
-			return db, use(db, wakingDriver[pgx.Tx]{riverpgxv5.New(pool), db.woken})
-		}
-		db.insert = `WITH jobs AS (` + db.insert + `) SELECT pg_notify('` + db.schema + `.` + insertTopic + `', '` + insertNotice + `')`
-		return db, use(db, riverpgxv5.New(pool))
-	case *sql.DB:
-		db.poolSize = pool.Stats().MaxOpenConnections
-		db.queryRow = func(ctx context.Context, query string, args ...any) row {
-			return pool.QueryRowContext(ctx, query, args...)
-		}
-		if !db.sqlite {
-			return db, use(db, wakingDriver[*sql.Tx]{riverdatabasesql.New(pool), db.woken})
-		}
-		db.insert = into + `args, created_at, scheduled_at) VALUES (` + values + `jsonb($1), ` + db.now() + `, ` + db.now() + `)`
-		return db, use(db, wakingDriver[*sql.Tx]{riversqlite.New(pool), db.woken})
+	for _, name := range []string{"entries", "deliveries", "lines", "pauses", "analyze"} {
+		marks = append(marks, "{"+name+"}", prefix+"hookonce_"+name)
 	}
-	return nil, fmt.Errorf("River cannot use a pool of type %T: give sqlstore.Pgx the *pgxpool.Pool itself", store.Pool) //nolint:staticcheck // River is a name
+	db.marks = strings.NewReplacer(marks...)
+	db.plans.lease, db.plans.release, db.plans.wake = leaseLines().plan(), releaseLines().plan(), wakeLines().plan()
+	return db, nil
 }
 
-func use[Tx any](db *database, driver riverdriver.Driver[Tx]) (err error) {
-	db.newClient = func(c *river.Config) (client, error) {
-		c.Schema = db.schema
-		return river.NewClient(driver, c)
-	}
-	db.migrateRiver = func(ctx context.Context, tx seam.Tx) (bool, error) {
-		migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Schema: db.schema, Logger: warningsOf(nil)})
-		if err != nil {
-			return false, err
-		}
-		// Only a transaction of ours can hold the lock. MigrateTx is deprecated because some steps cannot share one, and here none does.
-		result, err := migrator.MigrateTx(ctx, tx.Native.(Tx), rivermigrate.DirectionUp, &rivermigrate.MigrateOpts{MaxSteps: 1}) //nolint:staticcheck // see above
-		return err == nil && len(result.Versions) > 0, err
-	}
-	db.reader, err = db.newClient(&river.Config{Logger: warningsOf(nil)})
-	return err
+type statement struct {
+	text string
+	args int // how many it takes; SQLite refuses more
 }
 
-// insertJobs writes River's rows directly. Its own insert takes more round trips, and on SQLite prepares its statement each time.
-func (db *database) insertJobs(ctx context.Context, tx seam.Querier, jobs []string) error {
-	if !db.sqlite {
-		jobs = []string{"[" + strings.Join(jobs, ",") + "]"}
+// spell returns the SQL and the arguments for a template. On SQLite, now follows args.
+func (db *database) spell(template string, now time.Time, args []any) (string, []any) {
+	if db.IsSQLite() {
+		args = append(args[:len(args):len(args)], now.UnixMicro())
 	}
-	for _, args := range jobs {
-		if _, err := tx.Exec(ctx, db.insert, args); err != nil {
+	known, ok := db.spelled.Load(template)
+	if !ok {
+		s := statement{db.marks.Replace(template), len(args)}
+		if db.IsSQLite() {
+			s.text = strings.ReplaceAll(s.text, "{now}", "?"+strconv.Itoa(s.args))
+			for s.args > 0 && !strings.Contains(s.text, "?"+strconv.Itoa(s.args)) {
+				s.args--
+			}
+		}
+		known, _ = db.spelled.LoadOrStore(template, s)
+	}
+	return known.(statement).text, args[:known.(statement).args]
+}
+
+func (db *database) exec(ctx context.Context, q sqldb.Querier, template string, args ...any) (rows int64, err error) {
+	text, args := db.spell(template, time.Now(), args)
+	return q.Exec(ctx, text, args...)
+}
+
+// collect scans each row of a query.
+func collect[T any](ctx context.Context, q sqldb.Querier, query string, args []any, scan func(sqldb.Row, *T) error) (found []T, err error) {
+	err = q.Query(ctx, query, args, func(row sqldb.Row) error {
+		found = append(found, *new(T))
+		return scan(row, &found[len(found)-1])
+	})
+	return found, err
+}
+
+func scanOne[T any](row sqldb.Row, v *T) error { return row.Scan(v) }
+
+// read runs a query that changes nothing.
+func read[T any](ctx context.Context, db *database, template string, args []any, scan func(sqldb.Row, *T) error) (found []T, err error) {
+	query, args := db.spell(template, time.Now(), args)
+	err = db.Read(ctx, func(q sqldb.Querier) (err error) {
+		found, err = collect(ctx, q, query, args, scan)
+		return err
+	})
+	return found, err
+}
+
+// A change chooses rows and locks them, reports them, and writes. On PostgreSQL it is one statement, so
+// no lock is held across a round trip, and a replica that freezes holds up nobody. On SQLite it is a
+// transaction, in which each step chooses anew. So no step may change what a later one relies on.
+type change struct {
+	choose string // a WITH clause
+	report string // a query; if it has no row, there must be nothing to write
+	steps  []string
+}
+
+// A plan is a change as the statements of each database.
+type plan struct {
+	postgres string
+	sqlite   []string
+}
+
+func (c change) plan() plan {
+	p := plan{postgres: c.choose, sqlite: []string{c.choose + " " + c.report}}
+	for i, step := range c.steps {
+		p.postgres += fmt.Sprintf(", step%d AS (%s)", i, step)
+		p.sqlite = append(p.sqlite, c.choose+" "+step)
+	}
+	p.postgres += " " + c.report
+	return p
+}
+
+// apply commits a change, and returns its report.
+func apply[T any](ctx context.Context, db *database, p plan, args []any, scan func(sqldb.Row, *T) error) (report []T, err error) {
+	templates := []string{p.postgres}
+	if db.IsSQLite() {
+		templates = p.sqlite
+	}
+	err = db.Write(ctx, func(q sqldb.Querier) (err error) {
+		now := time.Now()
+		query, queryArgs := db.spell(templates[0], now, args)
+		if report, err = collect(ctx, q, query, queryArgs, scan); err != nil || len(report) == 0 {
 			return err
 		}
+		for _, template := range templates[1:] {
+			step, stepArgs := db.spell(template, now, args)
+			if _, err := q.Exec(ctx, step, stepArgs...); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	return nil
-}
-
-func (db *database) table(name string) string {
-	if db.sqlite {
-		return name
-	}
-	return `"` + db.schema + `".` + name
-}
-
-// field is the SQL for a member of a job's delivery.
-func (db *database) field(name string) string {
-	if db.sqlite {
-		return `(args ->> '$.delivery.` + name + `')`
-	}
-	return `(args -> 'delivery' ->> '` + name + `')`
-}
-
-func (db *database) now() string {
-	if db.sqlite {
-		return `datetime('now', 'subsec')`
-	}
-	return `now()`
-}
-
-// timeValue spells a time as River stores it.
-func (db *database) timeValue(t time.Time) any {
-	if db.sqlite {
-		return t.UTC().Format("2006-01-02 15:04:05.000")
-	}
-	return t
+	return report, nil
 }
 
 func explain(call string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case seam.IsTableMissing(err):
+	case sqldb.IsTableMissing(err):
 		return fmt.Errorf("inbox: %s: there is no inbox in this database or schema: check the settings, or call Migrate first: %w", call, err)
 	}
 	return fmt.Errorf("inbox: %s: %w", call, err)

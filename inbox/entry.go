@@ -1,14 +1,13 @@
 package inbox
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/riverqueue/river/rivertype"
-
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/sqldb"
 )
 
 // State says where an entry is in its life.
@@ -20,7 +19,7 @@ const (
 	Running   State = "running"   // its handler is running
 	Retrying  State = "retrying"  // an attempt failed, and it waits for the next
 	Handled   State = "handled"   // the handler succeeded
-	Unhandled State = "unhandled" // its type had no handler
+	Unhandled State = "unhandled" // its type had no handler; it is tried three more times, for the sake of a deploy
 	Failed    State = "failed"    // it will not be tried again until you retry it
 )
 
@@ -30,55 +29,69 @@ func States() []State { return []State{Queued, Running, Retrying, Handled, Unhan
 // An Entry is one stored event.
 type Entry struct {
 	// Key names the entry for [Inbox.Retry], [Inbox.Rerun] and [Inbox.Delete].
-	// It is the key of the receiver's record, such as "payouts/lumeo/evt_1".
-	Key      string
+	// It is the delivery's [hookonce.Delivery.Key], such as "payouts/lumeo/evt_1".
+	Key string
+	// Delivery is the event. If this release cannot read it, it has only the id, type, receiver, tenant, subject and body.
 	Delivery *hookonce.Delivery
 	State    State
 	// Attempts counts from the time when the entry came, or was last retried or rerun.
 	Attempts int
-	// LastError is the text of the last attempt that failed, if any did.
-	LastError  string
+	// LastError is the text of the last attempt that failed, if any did. It stays after a later success.
+	LastError string
+	// Committed says that the entry is [Failed] although its handler had committed its writes. Only Rerun takes it.
+	Committed  bool
 	ReceivedAt time.Time
-	// NextAttemptAt is zero unless the entry is [Queued] or [Retrying].
+	// NextAttemptAt is zero unless the entry waits for an attempt.
 	NextAttemptAt time.Time
+	// FinishedAt is zero unless the entry is [Handled], [Unhandled] or [Failed].
+	FinishedAt time.Time
 
-	id int64 // of the job
+	id int64
 }
 
-// stateOfJob is stateOf in SQL. An index holds it, so it must not change without a migration.
-const stateOfJob = `(CASE WHEN state = 'running' THEN 'running' WHEN state IN ('cancelled', 'discarded') THEN 'failed'
-	WHEN state = 'completed' THEN CASE WHEN metadata ->> 'unhandled' = 'yes' THEN 'unhandled' ELSE 'handled' END
-	WHEN attempt = 0 THEN 'queued' ELSE 'retrying' END)`
+// stored is an entry's row in the table of deliveries. It is nil if a query has left a large one out.
+type stored struct {
+	delivery *string
+	body     []byte
+}
 
-func stateOf(row *rivertype.JobRow) State {
+// smallDelivery selects the delivery of the entry e, if that is small. So a page of entries
+// takes little memory, and a result never waits for its reader while it holds locks.
+const smallDelivery = `
+	(SELECT delivery FROM {deliveries} d WHERE d.id = e.id AND e.size + length(delivery) <= 8192),
+	(SELECT body FROM {deliveries} d WHERE d.id = e.id AND e.size + length(delivery) <= 8192)`
+
+// load reads a delivery that was left out. It returns [ErrNotFound] if the entry has been deleted.
+func (db *database) load(ctx context.Context, id int64, s *stored) error {
+	if s.delivery != nil {
+		return nil
+	}
+	found, err := read(ctx, db, `SELECT delivery, body FROM {deliveries} WHERE id = $1`, []any{id}, func(row sqldb.Row, s *stored) error {
+		return row.Scan(&s.delivery, &s.body)
+	})
 	switch {
-	case row.State == rivertype.JobStateRunning:
-		return Running
-	case row.State == rivertype.JobStateCancelled || row.State == rivertype.JobStateDiscarded:
-		return Failed
-	case row.State == rivertype.JobStateCompleted:
-		var metadata struct{ Unhandled string }
-		if json.Unmarshal(row.Metadata, &metadata) == nil && metadata.Unhandled == "yes" {
-			return Unhandled
-		}
-		return Handled
-	case row.Attempt == 0:
-		return Queued
+	case err != nil:
+		return err
+	case len(found) == 0:
+		return ErrNotFound
 	}
-	return Retrying
+	*s = found[0]
+	return nil
 }
 
-func entryOf(row *rivertype.JobRow) (Entry, error) {
-	args := job{Delivery: new(hookonce.Delivery)}
-	if err := json.Unmarshal(row.EncodedArgs, &args); err != nil || args.Delivery == nil {
-		return Entry{}, fmt.Errorf("inbox: job %d holds no delivery that this release can read: %w", row.ID, err)
+func (s stored) decode() (*hookonce.Delivery, error) {
+	d := new(hookonce.Delivery)
+	if err := json.Unmarshal([]byte(*s.delivery), d); err != nil {
+		return nil, fmt.Errorf("this release cannot read the entry: %w", err)
 	}
-	e := Entry{Key: args.Delivery.Key(), Delivery: args.Delivery, State: stateOf(row), Attempts: row.Attempt, ReceivedAt: row.CreatedAt, id: row.ID}
-	if n := len(row.Errors); n > 0 {
-		e.LastError = strings.TrimPrefix(row.Errors[n-1].Error, "JobCancelError: ")
+	d.Body = s.body
+	return d, nil
+}
+
+// timeOf reads a stored time, where 0 stands for none.
+func timeOf(micros int64) time.Time {
+	if micros == 0 {
+		return time.Time{}
 	}
-	if e.State == Queued || e.State == Retrying {
-		e.NextAttemptAt = row.ScheduledAt
-	}
-	return e, nil
+	return time.UnixMicro(micros)
 }

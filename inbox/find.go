@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"math"
@@ -9,19 +10,67 @@ import (
 	"strings"
 	"time"
 
-	"github.com/riverqueue/river"
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/key"
+	"github.com/hookonce/hookonce/internal/sqldb"
 )
 
 // A Filter chooses entries. A field that is left empty matches all of them.
 type Filter struct {
+	Key      string
 	State    State
 	Receiver string // the receiver's name
 	Tenant   string
+	Subject  string
 	Type     string
 	// Since and Until limit when the entry came. Since is included, and Until is not.
 	Since, Until time.Time
+	// FinishedSince matches entries that have become [Handled], [Unhandled] or [Failed] at that time or later.
+	FinishedSince time.Time
 
 	eventID string
+	id      int64
+}
+
+// A condition is part of a WHERE clause on entries, with its arguments.
+type condition struct {
+	sql  string
+	args []any
+}
+
+// and adds a test, whose one argument stands where it has %d.
+func (c condition) and(test string, arg any) condition {
+	return condition{c.sql + " AND " + fmt.Sprintf(test, len(c.args)+1), append(slices.Clip(c.args), arg)}
+}
+
+func (f Filter) state() State { return State(strings.ToLower(strings.TrimSpace(string(f.State)))) }
+
+func (f Filter) condition() (condition, error) {
+	if f.state() != "" && !slices.Contains(States(), f.state()) {
+		return condition{}, fmt.Errorf("there is no state %q: the states are %v", f.State, States())
+	}
+	c := condition{sql: "true"}
+	if f.Key != "" {
+		source, id := key.Split(key.Text(f.Key))
+		c = c.and("source = $%d", source).and("event_id = $%d", id)
+	}
+	for _, equal := range [][2]string{
+		{"state", string(f.state())}, {"event_id", f.eventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
+		{"subject", key.Subject(strings.TrimSpace(f.Subject))}, {"type", typeColumn(strings.TrimSpace(f.Type))},
+	} {
+		if equal[1] != "" {
+			c = c.and(equal[0]+" = $%d", key.Text(equal[1]))
+		}
+	}
+	for i, t := range []time.Time{f.Since, f.Until, f.FinishedSince} {
+		if !t.IsZero() {
+			c = c.and([]string{"received_at >= $%d", "received_at < $%d", "finished_at >= $%d"}[i], t.UnixMicro())
+		}
+	}
+	if f.id != 0 {
+		c = c.and("id = $%d", f.id)
+	}
+	return c, nil
 }
 
 // Find returns what the inbox holds of an event: one entry for each receiver and
@@ -39,100 +88,70 @@ func (in *Inbox) Find(ctx context.Context, eventID string) (entries []Entry, err
 	return entries, nil
 }
 
-const pageSize = 50
+const pageSize = 100
 
-// List returns the entries that match f, the newest first. It reads them a page
-// at a time and holds no connection in between, so the loop may change them:
+// List returns the entries that match f, the newest first. It reads a large body only when the
+// loop comes to its entry. It holds no connection in between, so the loop may change the entries:
 //
 //	for entry, err := range in.List(ctx, inbox.Filter{State: inbox.Failed}) {
 //		if err != nil {
 //			return err
 //		}
-//		if err := in.Retry(ctx, entry.Key); err != nil {
-//			return err
-//		}
+//		fmt.Println(entry.Key, entry.LastError)
 //	}
 func (in *Inbox) List(ctx context.Context, f Filter) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		params, err := in.db.where(f)
+		if err := in.db.list(ctx, f, func(e Entry) bool { return yield(e, nil) }); err != nil {
+			yield(Entry{}, explain("list", err))
+		}
+	}
+}
+
+type listed struct {
+	Entry
+	stored
+}
+
+func (db *database) list(ctx context.Context, f Filter, yield func(Entry) bool) error {
+	matching, err := f.condition()
+	if err != nil {
+		return err
+	}
+	for before := int64(math.MaxInt64); ; {
+		c := matching.and("id < $%d", before)
+		page, err := read(ctx, db, `
+			SELECT id, source, event_id, receiver, tenant, subject, type, state, attempts, last_error, committed, received_at,
+				CASE WHEN lease IS NULL THEN coalesce(due_at, 0) ELSE 0 END, coalesce(finished_at, 0), `+smallDelivery+`
+			FROM (SELECT * FROM {entries} WHERE `+c.sql+` ORDER BY id DESC LIMIT 100) e ORDER BY id DESC`, c.args, scanListed)
 		if err != nil {
-			yield(Entry{}, err)
-			return
+			return err
 		}
-		params = params.OrderBy(river.JobListOrderByID, river.SortOrderDesc).First(pageSize)
-		for before := int64(math.MaxInt64); ; {
-			page, err := in.db.reader.JobList(ctx, params.Where(`id < @before`, river.NamedArgs{"before": before}))
-			if err != nil {
-				yield(Entry{}, explain("list", err))
-				return
+		for _, l := range page {
+			before = l.id
+			if err := db.load(ctx, l.id, &l.stored); errors.Is(err, ErrNotFound) {
+				continue
+			} else if err != nil {
+				return err
 			}
-			for _, row := range page.Jobs {
-				if before = row.ID; !yield(entryOf(row)) {
-					return
-				}
+			if d, err := l.decode(); err == nil {
+				l.Delivery = d
 			}
-			if len(page.Jobs) < pageSize {
-				return
+			if l.Delivery.Body = l.body; !yield(l.Entry) {
+				return nil
 			}
+		}
+		if len(page) < pageSize {
+			return nil
 		}
 	}
 }
 
-func (db *database) where(f Filter) (*river.JobListParams, error) {
-	state := State(strings.ToLower(strings.TrimSpace(string(f.State))))
-	if state != "" && !slices.Contains(States(), state) {
-		return nil, fmt.Errorf("inbox: there is no state %q: the states are %v", f.State, States())
-	}
-	params := river.NewJobListParams().States() // River's filter on all states would keep our index from being used
-	for _, equal := range []struct{ name, expression, value string }{
-		{"state", stateOfJob, string(state)},
-		{"event", db.field("id"), f.eventID},
-		{"receiver", db.field("receiver"), strings.TrimSpace(f.Receiver)},
-		{"tenant", db.field("tenant"), strings.TrimSpace(f.Tenant)},
-		{"type", db.field("type"), strings.TrimSpace(f.Type)},
-	} {
-		if equal.value != "" {
-			// PostgreSQL refuses such text, and no entry has it.
-			value := strings.ToValidUTF8(strings.ReplaceAll(equal.value, "\x00", "\ufffd"), "\ufffd")
-			params = params.Where(equal.expression+` = @`+equal.name, river.NamedArgs{equal.name: value})
-		}
-	}
-	if !f.Since.IsZero() {
-		params = params.Where(`created_at >= @since`, river.NamedArgs{"since": db.timeValue(f.Since)})
-	}
-	if !f.Until.IsZero() {
-		params = params.Where(`created_at < @until`, river.NamedArgs{"until": db.timeValue(f.Until)})
-	}
-	return params, nil
-}
-
-// Stats is a summary of an inbox, for a dashboard or an alert.
-type Stats struct {
-	// Counts has every state, also those with no entry.
-	Counts map[State]int
-	// OldestWaiting is when the oldest [Queued] or [Retrying] entry came. It is zero if none waits.
-	OldestWaiting time.Time
-}
-
-// Stats counts the entries, so its time grows with their number.
-func (in *Inbox) Stats(ctx context.Context) (Stats, error) {
-	stats := Stats{Counts: map[State]int{}}
-	for _, state := range States() {
-		var n int
-		if err := in.db.queryRow(ctx, `SELECT count(*) FROM `+in.db.table("river_job")+` WHERE `+stateOfJob+` = $1`, string(state)).Scan(&n); err != nil {
-			return Stats{}, explain("stats", err)
-		}
-		if stats.Counts[state] = n; state != Queued && state != Retrying {
-			continue
-		}
-		params, _ := in.db.where(Filter{State: state}) // the state is a known one
-		oldest, err := in.db.reader.JobList(ctx, params.First(1))
-		if err != nil {
-			return Stats{}, explain("stats", err)
-		}
-		if len(oldest.Jobs) > 0 && (stats.OldestWaiting.IsZero() || oldest.Jobs[0].CreatedAt.Before(stats.OldestWaiting)) {
-			stats.OldestWaiting = oldest.Jobs[0].CreatedAt
-		}
-	}
-	return stats, nil
+func scanListed(row sqldb.Row, l *listed) error {
+	var source string
+	var received, next, finished int64
+	d := new(hookonce.Delivery)
+	err := row.Scan(&l.id, &source, &d.ID, &d.Receiver, &d.Tenant, &d.Subject, &d.Type, &l.State, &l.Attempts, &l.LastError, &l.Committed,
+		&received, &next, &finished, &l.delivery, &l.body)
+	l.Key, l.Delivery, l.ReceivedAt, l.NextAttemptAt, l.FinishedAt = key.Event(source, d.ID), d, timeOf(received), timeOf(next), timeOf(finished)
+	return err
 }

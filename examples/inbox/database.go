@@ -9,9 +9,8 @@ import (
 	"strings"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
-	"modernc.org/sqlite"
+	_ "modernc.org/sqlite"
 
-	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/store/sqlstore"
 )
 
@@ -39,24 +38,4 @@ func openDatabase(ctx context.Context, database string) (*sql.DB, *sqlstore.Stor
 	db.SetMaxIdleConns(20)
 	_, err = db.ExecContext(ctx, script)
 	return db, newStore(db), err
-}
-
-// adoptRiverJobs lets the inbox work off webhooks that were queued on River directly. A new program does not need it.
-func adoptRiverJobs(ctx context.Context, db *sql.DB, c *inbox.Config) error {
-	if _, isSQLite := db.Driver().(*sqlite.Driver); isSQLite {
-		c.Adopt = true // the file has only one place for the tables
-		return nil
-	}
-	if err := db.QueryRowContext(ctx, `SELECT current_schema(), to_regclass('river_job') IS NOT NULL`).Scan(&c.Schema, &c.Adopt); err != nil {
-		return err
-	}
-	if c.Adopt {
-		if err := db.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM river_job WHERE kind = 'webhook')`).Scan(&c.Adopt); err != nil {
-			return err
-		}
-	}
-	if !c.Adopt {
-		c.Schema = ""
-	}
-	return nil
 }

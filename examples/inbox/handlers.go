@@ -41,9 +41,10 @@ func (s shop) handler() hookonce.Handler {
 	hookonce.On(deposits, lumeus.Mint, s.creditDeposit)
 	hookonce.On(deposits, lumeus.BalanceChanged, s.recordBalance)
 
-	routers := hookonce.ByReceiver{"payouts": payouts, "calendar": calendar, "deposits": deposits}
-	routers[sharedName] = byProvider(routers)
-	return s.store.InTx(routers)
+	return hookonce.ByReceiver{
+		"payouts": s.store.InTx(payouts), "calendar": s.store.InTx(calendar), "deposits": s.store.InTx(deposits),
+		sharedName: s.store.InTx(byProvider(payouts, calendar, deposits)),
+	}
 }
 
 // write commits together with the record of the event, so it happens exactly once.

@@ -41,7 +41,7 @@ func run(ctx context.Context) error {
 	}
 	defer db.Close()
 	config := inbox.Config{Handler: shop{store, env("DEPOSIT_ACCOUNT"), env("DEPOSIT_ASSET")}.handler()}
-	if err := adoptRiverJobs(ctx, db, &config); err != nil {
+	if config.Schema, err = markRiverTables(ctx, db); err != nil {
 		return err
 	}
 	in, err := inbox.New(store, config)

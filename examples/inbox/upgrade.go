@@ -4,11 +4,37 @@ import (
 	"context"
 	"database/sql"
 
+	"modernc.org/sqlite"
+
 	"github.com/hookonce/hookonce"
 )
 
-// A new program needs nothing from this file. It is for a database in which all three receivers had one name.
+// A new program needs nothing from this file. It is for the databases of this program's earlier versions.
+
+// sharedName is the name that all three receivers had.
 const sharedName = "inbox"
+
+// markRiverTables lets Migrate move webhooks that were queued on River directly. It returns the
+// inbox's schema, which is then River's, or "" for the default.
+func markRiverTables(ctx context.Context, db *sql.DB) (schema string, err error) {
+	query := `SELECT current_schema(), to_regclass('hookonce_inbox') IS NOT NULL, to_regclass('river_job') IS NOT NULL`
+	if _, isSQLite := db.Driver().(*sqlite.Driver); isSQLite {
+		query = `SELECT '', count(*) FILTER (WHERE name = 'hookonce_inbox') > 0, count(*) FILTER (WHERE name = 'river_job') > 0 FROM sqlite_master`
+	}
+	var marked, queued bool
+	if err := db.QueryRowContext(ctx, query).Scan(&schema, &marked, &queued); err != nil || marked {
+		return schema, err
+	}
+	if queued {
+		err = db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM river_job WHERE kind = 'webhook')`).Scan(&queued)
+	}
+	if err != nil || !queued {
+		return "", err
+	}
+	_, err = db.ExecContext(ctx, `CREATE TABLE IF NOT EXISTS hookonce_inbox (version integer PRIMARY KEY);
+		INSERT INTO hookonce_inbox VALUES (1) ON CONFLICT DO NOTHING`)
+	return schema, err
+}
 
 // renameRecords moves each record to its receiver's own name. Without that, an event that was handled could run again.
 func renameRecords(ctx context.Context, db *sql.DB) error {
@@ -25,10 +51,9 @@ func renameRecords(ctx context.Context, db *sql.DB) error {
 }
 
 // byProvider handles the entries that were stored under the shared name.
-func byProvider(routers hookonce.ByReceiver) hookonce.HandlerFunc {
+func byProvider(payouts, calendar, deposits *hookonce.Router) hookonce.HandlerFunc {
+	routers := map[string]*hookonce.Router{"lumeo": payouts, "luma": calendar, "lumeus": deposits}
 	return func(ctx context.Context, d *hookonce.Delivery) error {
-		renamed := *d
-		renamed.Receiver = receivers[d.Provider]
-		return routers.HandleDelivery(ctx, &renamed)
+		return routers[d.Provider].HandleDelivery(ctx, d)
 	}
 }

@@ -86,7 +86,7 @@ func TestOneCallerFailsNoOther(t *testing.T) {
 		assert.Equal(t, 60, count(t, c, "hookonce_records WHERE owner IS NULL"))
 		assert.Eventually(t, func() bool {
 			stacks := make([]byte, 1<<20)
-			return !bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("sqlstore.(*queue)"))
+			return !bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("sqldb.(*queue)"))
 		}, time.Second, time.Millisecond, "a goroutine stayed behind")
 	})
 }

@@ -133,8 +133,8 @@ func crashRun(t *testing.T, b backend, mode string) {
 
 	c = b.open(t)
 	awaitWorkers := func() {
-		if mode == "inbox" { // this waits for River to rescue the jobs of killed workers
-			require.Eventually(t, func() bool { return count(t, c, servers.Jobs(b.kind)+` WHERE state <> 'completed'`) == 0 }, 5*time.Minute, 100*time.Millisecond)
+		if mode == "inbox" { // this waits for the leases of killed workers to end
+			require.Eventually(t, func() bool { return count(t, c, servers.Table(b.kind, "entries")+` WHERE state <> 'handled'`) == 0 }, 5*time.Minute, 100*time.Millisecond)
 		}
 	}
 	if mode == "inbox" {

@@ -22,7 +22,6 @@ require (
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.3
 	github.com/riverqueue/river/riverdriver/riversqlite v0.51.3
 	github.com/hookonce/hookonce v0.0.0
-	github.com/hookonce/hookonce/inbox v0.0.0-00010101000000-000000000000
 	github.com/slack-go/slack v0.36.0
 	github.com/standard-webhooks/standard-webhooks/libraries v1.4.2
 	github.com/stretchr/testify v1.12.1
@@ -104,5 +103,3 @@ require (
 )
 
 replace github.com/hookonce/hookonce => ../..
-
-replace github.com/hookonce/hookonce/inbox => ../../inbox

@@ -3,24 +3,14 @@ package integration
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	"github.com/riverqueue/river/rivermigrate"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -107,7 +97,6 @@ func TestTheLifeOfAnEntry(t *testing.T) {
 		}{
 			{errors.New("a\x00\xffb"), inbox.Failed, 2, "hookonce: handler_failed: a\ufffd\ufffdb"},
 			{fmt.Errorf("wrapped: %w", inbox.Permanent(errDown)), inbox.Failed, 1, "wrapped: down"},
-			{river.JobSnooze(time.Hour), inbox.Failed, 2, "JobSnoozeError"},
 			{hookonce.ErrNoHandler, inbox.Failed, 2, "no_handler"}, // since this is Lumeo
 			{inbox.Permanent(nil), inbox.Handled, 1, ""},
 		} {
@@ -119,7 +108,6 @@ func TestTheLifeOfAnEntry(t *testing.T) {
 			assert.Equal(t, step.attempts, entry.Attempts)
 			assert.EqualValues(t, step.attempts, attempts.Load())
 			assert.Contains(t, entry.LastError, step.text)
-			assert.NotContains(t, entry.LastError, "Cancel")
 		}
 		assert.Equal(t, 1, count(t, c, "effects"))
 
@@ -195,9 +183,9 @@ func TestWaysIntoTheInbox(t *testing.T) {
 		assert.Equal(t, 409, receive(t, luma, signed.WithID("replayed"), in.Inbox).Status)
 		require.ErrorContains(t, receive(t, newReceiver(t, scheme, hookonce.NewMemoryStore()), event, in.Inbox).Err, "the same store")
 
-		execute(t, c, `ALTER TABLE `+servers.Jobs(b.kind)+` RENAME TO gone`)
+		execute(t, c, `ALTER TABLE `+servers.Table(b.kind, "lines")+` RENAME TO gone`)
 		assert.Equal(t, 503, receive(t, rc, event.WithID("lost"), in.Inbox).Status)
-		assert.Zero(t, count(t, c, `hookonce_records WHERE key LIKE '%/lost'`), "the record must not commit without its job")
+		assert.Zero(t, count(t, c, `hookonce_records WHERE key LIKE '%/lost'`), "the record must not commit without its entry")
 	})
 }
 
@@ -212,52 +200,6 @@ func TestEachTestDeliveryGetsOneEntry(t *testing.T) {
 			assert.Equal(t, 204, receive(t, rc, sample(settings.Scheme, "webhook.test").WithID(id), in.Inbox).Status)
 		}
 		assert.Equal(t, []string{"b", "a"}, in.ids(inbox.Filter{}))
-	})
-}
-
-func TestARescuedJobThatStillRunsHasOneEffect(t *testing.T) {
-	eachBackend(t, postgresKinds, func(t *testing.T, b backend) {
-		c := b.migrated(t)
-		outcomes, proceed := make(chan hookonce.Outcome, 100), make(chan struct{})
-		in := newInbox(t, c, inbox.Config{
-			Handler:  effectInTx(c, func(context.Context) error { <-proceed; return nil }),
-			OnResult: func(_ context.Context, r hookonce.Result) { outcomes <- r.Outcome },
-		})
-		in.run()
-		receive(t, newReceiver(t, hookonce.Lumeo{}, c.Store), payout().WithID("1"), in.Inbox)
-		require.ErrorIs(t, in.Retry(t.Context(), in.await("1", inbox.Running).Key), inbox.ErrWrongState)
-		require.Eventually(t, func() bool { return count(t, c, `pg_locks WHERE locktype = 'advisory'`) > 0 }, time.Minute, 10*time.Millisecond)
-		execute(t, c, `UPDATE hookonce_inbox.river_job SET state = 'available'`) // as a rescue leaves it
-		assert.Equal(t, hookonce.OutcomeInProgress, <-outcomes)
-		close(proceed)
-		in.await("1", inbox.Handled)
-		assert.Equal(t, 1, count(t, c, "effects"))
-	})
-}
-
-// River's own timers run by synctest's clock here.
-func TestRiversMaintenanceRescuesAndKeeps(t *testing.T) {
-	t.Parallel() // it mostly waits
-	synctest.Test(t, func(t *testing.T) {
-		b := newBackend(t, "sqlite")
-		c := b.migrated(t)
-		in := newInbox(t, c, inbox.Config{Handler: effectInTx(c, nil), MaxAttempts: 1})
-		rc := newReceiver(t, hookonce.Lumeo{}, c.Store)
-		for id, change := range map[string]string{
-			"killed":   `state = 'running', attempt = 1, attempted_at = '2000-01-01 00:00:00'`,
-			"crashing": `state = 'running', attempt = 3, attempted_at = '2000-01-01 00:00:00'`,
-			"failed":   `state = 'cancelled', finalized_at = '1990-01-01 00:00:00'`,
-			"handled":  `state = 'completed', finalized_at = '1999-12-03 00:00:00'`,
-			"long ago": `state = 'completed', finalized_at = '1999-12-01 00:00:00'`,
-		} {
-			receive(t, rc, payout().WithID(id), in.Inbox)
-			execute(t, c, `UPDATE river_job SET `+change+` WHERE args ->> '$.delivery.id' = $1`, id)
-		}
-		in.run()
-		time.Sleep(2 * time.Minute)
-		in.await("killed", inbox.Handled)
-		assert.Contains(t, in.await("crashing", inbox.Failed).LastError, "crashing its process")
-		assert.ElementsMatch(t, []string{"killed", "crashing", "failed", "handled"}, in.ids(inbox.Filter{}))
 	})
 }
 
@@ -311,56 +253,6 @@ func TestTenReplicasMigrateAndWork(t *testing.T) {
 	})
 }
 
-type mail struct{}
-
-func (mail) Kind() string { return "mail" }
-
-// ownRiver is an application's own client.
-func ownRiver(t *testing.T, b backend, c *servers.Connection) *river.Client[*sql.Tx] {
-	var driver riverdriver.Driver[*sql.Tx] = riverdatabasesql.New(c.DB)
-	if b.kind == "sqlite" {
-		driver = riversqlite.New(c.DB)
-	}
-	quiet := slog.New(slog.DiscardHandler)
-	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})
-	require.NoError(t, err)
-	_, err = migrator.Migrate(t.Context(), rivermigrate.DirectionUp, nil)
-	require.NoError(t, err)
-	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[mail]) error { return nil }))
-	client, err := river.NewClient(driver, &river.Config{Workers: workers, Logger: quiet, Queues: map[string]river.QueueConfig{"default": {MaxWorkers: 1}}})
-	require.NoError(t, err)
-	return client
-}
-
-func TestBesideAnApplicationsOwnRiver(t *testing.T) {
-	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
-		c := b.migrated(t)
-		_, err := ownRiver(t, b, c).Insert(t.Context(), mail{}, nil)
-		require.NoError(t, err)
-		for _, adopt := range []bool{false, true} {
-			in, err := c.Inbox(inbox.Config{Schema: "public", Adopt: adopt})
-			require.NoError(t, err)
-			require.ErrorContains(t, in.Migrate(t.Context()), "another River client")
-		}
-		if b.kind == "postgres" {
-			in := newInbox(t, c, inbox.Config{Handler: new(counter)})
-			in.run()
-			receive(t, newReceiver(t, hookonce.Lumeo{}, c.Store), payout().WithID("1"), in.Inbox)
-			in.await("1", inbox.Handled)
-			assert.Equal(t, []int{1, 1, 0}, []int{count(t, c, "river_job"), count(t, c, "river_job WHERE attempt = 0"), count(t, c, "river_leader")})
-		}
-	})
-
-	b := newBackend(t, "sqlite")
-	c := b.migrated(t)
-	newInbox(t, c, inbox.Config{})
-	late := ownRiver(t, b, c)
-	_, err := late.Insert(t.Context(), mail{}, nil)
-	require.ErrorContains(t, err, "belong to a hookonce inbox")
-	require.ErrorContains(t, late.Start(t.Context()), "belong to a hookonce inbox")
-}
-
 func TestAnInboxThatIsNotReady(t *testing.T) {
 	eachBackend(t, txKinds, func(t *testing.T, b backend) {
 		c := b.open(t)
@@ -370,58 +262,7 @@ func TestAnInboxThatIsNotReady(t *testing.T) {
 		_, err = in.Find(t.Context(), "1")
 		require.ErrorContains(t, err, "call Migrate")
 		require.NoError(t, in.Migrate(t.Context()))
-		execute(t, c, `INSERT INTO `+strings.Replace(servers.Jobs(b.kind), "river_job", "hookonce_inbox", 1)+` VALUES (2)`)
-		require.ErrorContains(t, in.Migrate(t.Context()), "format version 2")
+		execute(t, c, `INSERT INTO `+servers.Table(b.kind, "inbox")+` VALUES (3)`)
+		require.ErrorContains(t, in.Migrate(t.Context()), "has version 3")
 	})
-	in, err := backend{kind: "sqlite", source: filepath.Join(t.TempDir(), "bare.db")}.open(t).Inbox(inbox.Config{})
-	require.NoError(t, err)
-	require.ErrorContains(t, in.Migrate(t.Context()), "needs a busy timeout")
-}
-
-func TestTheInboxsFormatVersion1(t *testing.T) {
-	stored, err := os.ReadFile("testdata/inbox-v1.sql")
-	require.NoError(t, err)
-	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
-		c := b.migrated(t)
-		in := newInbox(t, c, inbox.Config{MaxAttempts: 4, Handler: c.Records.InTx(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
-			if assert.Equal(t, []byte{0, 0xff}, d.Body); d.Type == "unknown" {
-				return hookonce.ErrNoHandler
-			}
-			return effect(c, nil)(ctx, d)
-		}))})
-		execute(t, c, strings.ReplaceAll(string(stored), "river_job", servers.Jobs(b.kind)))
-		for _, state := range []inbox.State{inbox.Queued, inbox.Retrying, inbox.Handled, inbox.Unhandled, inbox.Failed} {
-			assert.Contains(t, in.await(string(state), state).Key, "my+shop/")
-			assert.Contains(t, in.ids(inbox.Filter{State: state}), string(state))
-		}
-		in.run()
-		in.await("queued", inbox.Handled)
-		in.await("recorded", inbox.Handled)
-		in.await("retrying", inbox.Failed)
-		assert.Equal(t, 1, count(t, c, "effects"))
-	})
-}
-
-func TestAdoptedTablesThatAnotherClientLaterUses(t *testing.T) {
-	b := newBackend(t, "postgres")
-	c := b.migrated(t)
-	own := ownRiver(t, b, c)
-	in := newInbox(t, c, inbox.Config{Schema: "public", Adopt: true, Handler: new(counter)})
-	_, err := own.Insert(t.Context(), mail{}, nil)
-	require.NoError(t, err)
-	require.ErrorContains(t, in.Migrate(t.Context()), "another River client")
-	in.run()
-	receive(t, newReceiver(t, hookonce.Lumeo{}, c.Store), payout().WithID("1"), in.Inbox)
-	in.await("1", inbox.Handled)
-	assert.Equal(t, 1, count(t, c, "river_job WHERE kind = 'mail' AND attempt = 0"))
-}
-
-func TestStatesKeepUpWithABacklogOnSQLite(t *testing.T) {
-	c := newBackend(t, "sqlite").migrated(t)
-	in := newInbox(t, c, inbox.Config{Handler: effectInTx(c, func(context.Context) error { time.Sleep(200 * time.Millisecond); return nil })})
-	rc := newReceiver(t, hookonce.Lumeo{}, c.Store)
-	atOnce(100, func(i int) { receive(t, rc, numbered(lumeoProvider, i), in.Inbox) })
-	in.run()
-	require.Eventually(t, func() bool { return len(in.ids(inbox.Filter{State: inbox.Handled})) >= 4 }, time.Minute, 10*time.Millisecond)
-	assert.Less(t, count(t, c, "effects"), 16, "the workers ran out of entries before River could write")
 }

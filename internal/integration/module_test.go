@@ -44,7 +44,7 @@ func (o outsider) build(t *testing.T, page, get string) string {
 	require.Len(t, programs, 1)
 	app := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(programs[0]), 0o600))
-	sqlite := command(t, "../../inbox", []string{"GOWORK=off"}, "go", "mod", "edit", "-print")
+	sqlite := command(t, "../../inbox/cmd/hookonce-inbox", []string{"GOWORK=off"}, "go", "mod", "edit", "-print")
 	command(t, app, o, "go", "mod", "init", "example.com/app")
 	command(t, app, o, "go", "get", get, "modernc.org/sqlite@"+regexp.MustCompile(`modernc.org/sqlite (\S+)`).FindStringSubmatch(sqlite)[1])
 	command(t, app, o, "go", "build", "-o", "app")
@@ -69,20 +69,20 @@ func TestInAnOutsideModule(t *testing.T) {
 		assert.Equal(t, 1, strings.Count(s.output.String(), "welcome, Inês Okafor"))
 
 		linked := strings.Fields(command(t, app, o, "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}",
-			module, module+"/event/...", module+"/store/...", module+"/schemes", module+"/hooktest"))
+			module, module+"/event/...", module+"/store/...", module+"/schemes", module+"/hooktest", module+"/inbox/..."))
 		slices.Sort(linked)
 		assert.Equal(t, []string{"github.com/go-json-experiment/json", module}, slices.Compact(linked))
 	})
 
-	// This builds inbox against the commit of the root that its go.mod requires, so it fails if that is too old.
+	// This builds the command against the commit of the root that its go.mod requires, so it fails if that is too old.
 	t.Run("the inbox's program and command", func(t *testing.T) {
 		bin := t.TempDir()
 		install := exec.Command("go", "install", module+"/inbox/cmd/hookonce-inbox@latest")
 		install.Dir, install.Env = bin, slices.Concat(os.Environ(), o, []string{"GOBIN=" + bin})
 		out, err := install.CombinedOutput()
-		require.NoError(t, err, "%s\nIf the root that inbox/go.mod requires is too old, commit the root and run scripts/pin-inbox.", out)
+		require.NoError(t, err, "%s\nIf the root that the command's go.mod requires is too old, commit the root and run scripts/pin-command.", out)
 
-		app := o.build(t, "../../docs/inbox.md", module+"/inbox")
+		app := o.build(t, "../../docs/inbox.md", module)
 		s := serveGuest(t, app)
 		require.Eventually(t, func() bool {
 			return strings.Contains(command(t, app, []string{"DATABASE_URL=app.db"}, filepath.Join(bin, "hookonce-inbox"), "list", "-state", "handled"), "guest.registered")

@@ -26,11 +26,11 @@ func at(name, place string) string {
 // Event is a receiver's key for an event.
 func Event(source, id string) string { return source + "/" + id }
 
-// EventID returns the id in a key from Event, or "".
-func EventID(event string) string {
-	_, rest, _ := strings.Cut(event, "/")
-	_, id, _ := strings.Cut(rest, "/")
-	return id
+// Split undoes Event. The id is empty for any other text.
+func Split(event string) (source, id string) {
+	name, rest, _ := strings.Cut(event, "/")
+	provider, id, _ := strings.Cut(rest, "/")
+	return name + "/" + provider, id
 }
 
 // Worker is a worker's key for the event that has the given key. A receiver's

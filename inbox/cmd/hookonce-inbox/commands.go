@@ -3,13 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/hookonce/hookonce/inbox"
-	"github.com/hookonce/hookonce/internal/key"
 )
 
 func (r *request) do(ctx context.Context, in *inbox.Inbox) error {
@@ -62,8 +59,12 @@ func (r *request) list(ctx context.Context, in *inbox.Inbox) error {
 func (r *request) show(ctx context.Context, in *inbox.Inbox) error {
 	entries, err := in.Find(ctx, r.key)
 	if err == nil && len(entries) == 0 {
-		entries, err = in.Find(ctx, key.EventID(r.key))
-		entries = slices.DeleteFunc(entries, func(e inbox.Entry) bool { return e.Key != r.key })
+		for entry, err := range in.List(ctx, inbox.Filter{Key: r.key}) {
+			if err != nil {
+				return err
+			}
+			entries = append(entries, entry)
+		}
 	}
 	if err != nil {
 		return err
@@ -81,21 +82,30 @@ func (r *request) show(ctx context.Context, in *inbox.Inbox) error {
 
 func (r *request) retryAll(ctx context.Context, in *inbox.Inbox) error {
 	r.filter.State = cmp.Or(r.filter.State, inbox.Failed)
-	queued := 0
-	for entry, err := range in.List(ctx, r.filter) {
-		if r.limited && r.limit > 0 && queued == r.limit {
-			break
-		}
-		if err == nil {
-			err = in.Retry(ctx, entry.Key)
-		}
-		switch {
-		case err == nil:
-			queued++
-		case errors.Is(err, inbox.ErrWrongState) || errors.Is(err, inbox.ErrNotFound): // it has just changed
-		default:
-			return fmt.Errorf("stopped after %d entries: %w", queued, err)
-		}
+	queued, err := r.retryOldest(ctx, in)
+	if err != nil {
+		return fmt.Errorf("stopped after %d entries: %w", queued, err)
 	}
 	return r.count("queued", queued)
+}
+
+// retryOldest keeps to -limit, if it was given. It takes the oldest entries, so that history runs forwards.
+func (r *request) retryOldest(ctx context.Context, in *inbox.Inbox) (queued int, err error) {
+	if !r.limited || r.limit == 0 {
+		return in.RetryAll(ctx, r.filter)
+	}
+	var keys []string
+	for entry, err := range in.List(ctx, r.filter) {
+		if err != nil {
+			return 0, err
+		}
+		keys = append(keys, entry.Key)
+	}
+	for i := len(keys) - 1; i >= 0 && queued < r.limit && err == nil; i-- {
+		var n int
+		r.filter.Key = keys[i]
+		n, err = in.RetryAll(ctx, r.filter)
+		queued += n
+	}
+	return queued, err
 }

@@ -150,14 +150,11 @@ func (b *bench) workingOff() {
 // withEntries returns an inbox of handled entries, of which the oldest hundred have failed.
 func (db database) withEntries(n int) *inbox.Inbox {
 	in := db.inbox(inbox.Config{})
-	state := `CASE WHEN i <= 100 THEN 'cancelled' ELSE 'completed' END`
-	if db.kind != "sqlite" {
-		state = `(` + state + `)::hookonce_inbox.river_job_state`
-	}
 	must(db.DB.Exec(fmt.Sprintf(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
-		INSERT INTO %s (kind, queue, state, attempt, finalized_at, args) SELECT 'webhook', 'hookonce', %s, 1, '2200-01-01 00:00:00',
-		jsonb('{"delivery":{"id":"evt_' || i || '","type":"t","provider":"lumeo","receiver":"bench","body":"e30="}}') FROM n`,
-		n, servers.Jobs(db.kind), state)))
+		INSERT INTO %[2]s (source, event_id, line, receiver, tenant, subject, type, size, state, attempts, received_at, finished_at)
+		SELECT 'bench/lumeo', 'evt_' || i, 'bench|pay_' || i, 'bench', '', 'pay_' || i, 't', 0, CASE WHEN i <= 100 THEN 'failed' ELSE 'handled' END, 1, %[4]d - i, %[4]d - i FROM n;
+		INSERT INTO %[3]s (id, delivery) SELECT id, '{"id":"' || event_id || '","type":"t","provider":"lumeo","receiver":"bench"}' FROM %[2]s`,
+		n, servers.Table(db.kind, "entries"), servers.Table(db.kind, "deliveries"), time.Now().UnixMicro())))
 	if db.kind != "sqlite" {
 		must(db.DB.Exec(`VACUUM ANALYZE`))
 	}

@@ -123,10 +123,10 @@ func (c *Connection) Inbox(config inbox.Config) (*inbox.Inbox, error) {
 	return inbox.New(c.SQL, config)
 }
 
-// Jobs names the inbox's River table in a database of a kind.
-func Jobs(kind string) string {
-	if kind == "sqlite" {
-		return "river_job"
+// Table names one of the inbox's tables, such as "entries", in a database of a kind.
+func Table(kind, name string) string {
+	if kind == "sqlite" || kind == "mattn" {
+		return "hookonce_" + name
 	}
-	return "hookonce_inbox.river_job"
+	return "hookonce_inbox.hookonce_" + name
 }

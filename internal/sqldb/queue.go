@@ -1,4 +1,4 @@
-package sqlstore
+package sqldb
 
 import (
 	"cmp"
@@ -45,7 +45,7 @@ type call struct {
 	ctx              context.Context
 	kind             *kind
 	event, signature hookonce.Record
-	job              string        // for the inbox
+	item             any           // for an [Intake]
 	subject          string        // for InTx, the line whose lock to wait for
 	timeout          time.Duration // for InTx, how long its transaction may be idle
 	undoIfLate       bool          // nobody else has this owner, and the caller takes an error to mean "not claimed"

@@ -1,4 +1,4 @@
-package sqlstore
+package sqldb
 
 import (
 	"context"
@@ -12,25 +12,26 @@ import (
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/key"
 	"github.com/hookonce/hookonce/internal/logs"
-	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // txHandler is what InTx returns.
 type txHandler struct {
-	records *records
+	db      *DB
+	store   hookonce.Store
 	handler hookonce.Handler
 }
 
 var _ hookonce.Recorder = (*txHandler)(nil)
 
-func (r *records) inTx(h hookonce.Handler) hookonce.Handler {
+// InTx returns the recorder that runs h in a transaction. store is this database as its user knows it.
+func (db *DB) InTx(store hookonce.Store, h hookonce.Handler) hookonce.Handler {
 	if h == nil {
 		panic("sqlstore: InTx needs a Handler")
 	}
-	return &txHandler{r, h}
+	return &txHandler{db, store, h}
 }
 
-func (h *txHandler) Store() hookonce.Store    { return h.records.owner }
+func (h *txHandler) Store() hookonce.Store    { return h.store }
 func (h *txHandler) Unwrap() hookonce.Handler { return h.handler }
 
 // HandleDelivery is reached only by misuse, since a receiver or a worker calls Record.
@@ -42,11 +43,11 @@ func (*txHandler) HandleDelivery(ctx context.Context, _ *hookonce.Delivery) erro
 }
 
 func (h *txHandler) Record(ctx context.Context, a *hookonce.Attempt) (hookonce.ClaimState, error) {
-	r := h.records
+	db := h.db
 	if a.Signature.Key != "" {
 		// No replay in this process may slip in between a rollback and keepSignature.
-		if id, inFlight := r.signatures.LoadOrStore(a.Signature.Key, a.Signature.Owner); !inFlight {
-			defer r.signatures.Delete(a.Signature.Key)
+		if id, inFlight := db.signatures.LoadOrStore(a.Signature.Key, a.Signature.Owner); !inFlight {
+			defer db.signatures.Delete(a.Signature.Key)
 		} else if id != a.Signature.Owner {
 			return 0, hookonce.ErrSignatureReused
 		}
@@ -58,19 +59,20 @@ func (h *txHandler) Record(ctx context.Context, a *hookonce.Attempt) (hookonce.C
 	defer func() { // deferred, because the handler may panic
 		switch {
 		case committed && c.verdict == hookonce.Acquired:
-			r.sweepWhenDue(ctx, c)
+			db.sweepWhenDue(ctx, c)
 		case !committed && c.signature.Key != "" && (c.verdict == hookonce.Acquired || c.turnedAway):
-			r.keepSignature(ctx, a)
+			db.keepSignature(ctx, a)
 		}
 	}()
-	committed, err := r.runTx(c, a, h.handler)
+	committed, err := db.runTx(c, a, h.handler)
 	return c.answer("InTx", err)
 }
 
-type txKey struct{ *records }
+type txKey struct{ *DB }
 
-func (r *records) txIn(ctx context.Context) any {
-	tx, ok := ctx.Value(txKey{r}).(transaction)
+// Tx returns the *sql.Tx or pgx.Tx that InTx has opened for ctx.
+func (db *DB) Tx(ctx context.Context) any {
+	tx, ok := ctx.Value(txKey{db}).(transaction)
 	if !ok {
 		panic("sqlstore: Tx needs the context of a handler that runs under this store's InTx")
 	}
@@ -92,12 +94,12 @@ func timeToRecord(a *hookonce.Attempt) time.Duration {
 const lockNotAvailable = "55P03"
 
 // runTx is the transaction: wait for its turn, begin, write the records, run h, and commit.
-func (r *records) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (committed bool, err error) {
+func (db *DB) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (committed bool, err error) {
 	// database/sql binds a transaction to one context, so each step sets a timer that ends it.
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(nil)
 	c.startBy = a.ClaimBy
-	if !r.oneWriter {
+	if !db.oneWriter {
 		c.startBy = startBy(a.ClaimBy)
 	}
 	timer := time.AfterFunc(time.Until(c.startBy), func() { cancel(context.DeadlineExceeded) })
@@ -105,20 +107,20 @@ func (r *records) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (commi
 
 	var place place
 	defer place.leave(true)
-	if err := r.admit(ctx, c, a.ClaimBy, &place); err != nil || c.verdict != 0 {
+	if err := db.admit(ctx, c, a.ClaimBy, &place); err != nil || c.verdict != 0 {
 		return false, err
 	}
 	var tx transaction
-	if err := r.retry(ctx, func() (err error) {
-		if tx, err = r.pool.begin(ctx, a.ClaimBy); err != nil {
+	if err := db.retry(ctx, func() (err error) {
+		if tx, err = db.pool.begin(ctx, a.ClaimBy); err != nil {
 			return err
 		}
 		timer.Reset(time.Until(a.ClaimBy))
-		if err = r.takeIn(ctx, tx, c); err != nil {
+		if err = db.takeIn(ctx, tx, c); err != nil {
 			tx.close(ctx)
 		}
 		return err
-	}); c.subject != "" && seam.SQLState(err) == lockNotAvailable { // another replica has the subject
+	}); c.subject != "" && sqlState(err) == lockNotAvailable { // another replica has the subject
 		c.verdict, c.turnedAway = hookonce.Held, true
 		return false, nil
 	} else if err != nil {
@@ -128,15 +130,20 @@ func (r *records) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (commi
 
 	if c.verdict == hookonce.Acquired {
 		// A handler that ignores its context must not hold up the others.
-		defer context.AfterFunc(ctx, func() { place.leave(tx.abandon()) })()
+		defer context.AfterFunc(ctx, func() {
+			if db.pool.takesBack() {
+				tx.close(ctx)
+			}
+			place.leave(db.pool.takesBack())
+		})()
 		timer.Reset(c.timeout)
-		succeeded := a.Run(context.WithValue(c.ctx, txKey{r}, tx), h)
+		succeeded := a.Run(context.WithValue(c.ctx, txKey{db}, tx), h)
 		timer.Reset(timeToRecord(a))
 		if !succeeded {
 			return false, nil
 		}
-		if r.checkpoint.release != "" {
-			_, err = tx.Exec(ctx, r.checkpoint.release)
+		if db.checkpoint.release != "" {
+			_, err = tx.Exec(ctx, db.checkpoint.release)
 		}
 	}
 	if err == nil { // a call that lost commits too, because it may have written a new signature's record
@@ -179,60 +186,60 @@ func (p *place) leave(connectionIsFree bool) {
 }
 
 // admit waits, with no connection, until c may begin. It sets c's verdict if another event is in the way.
-func (r *records) admit(ctx context.Context, c *call, by time.Time, p *place) error {
-	if r.oneWriter {
+func (db *DB) admit(ctx context.Context, c *call, by time.Time, p *place) error {
+	if db.oneWriter {
 		waiting, cancel := context.WithDeadline(c.ctx, by)
 		defer cancel()
-		endTurn, err := r.turn(waiting, &r.turns)
+		endTurn, err := db.turn(waiting, &db.turns)
 		if err == nil {
 			p.exclusions = append(p.exclusions, endTurn)
 		}
 		return err
 	}
 	if c.event.Key != "" {
-		if _, running := r.running.LoadOrStore(c.event.Key, true); running {
+		if _, running := db.running.LoadOrStore(c.event.Key, true); running {
 			c.verdict = hookonce.Held
 			return nil
 		}
-		p.exclusions = append(p.exclusions, func() { r.running.Delete(c.event.Key) })
+		p.exclusions = append(p.exclusions, func() { db.running.Delete(c.event.Key) })
 	}
 	if c.subject != "" {
-		if !r.gates.enter(ctx, c.subject, 1) {
+		if !db.gates.enter(ctx, c.subject, 1) {
 			c.verdict, c.turnedAway = hookonce.Held, true
 			return nil
 		}
-		p.exclusions = append(p.exclusions, func() { r.gates.leave(c.subject) })
+		p.exclusions = append(p.exclusions, func() { db.gates.leave(c.subject) })
 	}
 	// The last connection stays free, for a handler that also reads through the pool.
-	if size := r.pool.size(); size > 0 {
+	if size := db.pool.size(); size > 0 {
 		const connections = "connections" // no subject's name is without a separator
-		if !r.gates.enter(ctx, connections, max(size-1, 1)) {
+		if !db.gates.enter(ctx, connections, max(size-1, 1)) {
 			return fmt.Errorf("%w: %w", errNotStarted, context.Cause(ctx))
 		}
-		p.connection = func() { r.gates.leave(connections) }
+		p.connection = func() { db.gates.leave(connections) }
 	}
 	return nil
 }
 
 // takeIn writes c's records in tx, and sets c's verdict.
-func (r *records) takeIn(ctx context.Context, tx transaction, c *call) (err error) {
+func (db *DB) takeIn(ctx context.Context, tx transaction, c *call) (err error) {
 	if c.event.Key == "" { // a test delivery has no record
 		c.verdict = hookonce.Acquired
-	} else if err = r.take(ctx, tx, []*call{c}); err == nil && c.verdict == 0 {
-		err = c.look(ctx, tx, r.look)
+	} else if err = db.take(ctx, tx, []*call{c}); err == nil && c.verdict == 0 {
+		err = c.look(ctx, tx, db.look)
 	}
-	if err == nil && c.verdict == hookonce.Acquired && r.checkpoint.set != "" {
-		_, err = tx.Exec(ctx, r.checkpoint.set)
+	if err == nil && c.verdict == hookonce.Acquired && db.checkpoint.set != "" {
+		_, err = tx.Exec(ctx, db.checkpoint.set)
 	}
 	return err
 }
 
 // keepSignature writes the signature's record of an attempt that has committed nothing.
 // Without it a replay could run under another id, and the real retry after it.
-func (r *records) keepSignature(ctx context.Context, a *hookonce.Attempt) {
+func (db *DB) keepSignature(ctx context.Context, a *hookonce.Attempt) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeToRecord(a))
 	defer cancel()
-	if err := r.queue.do(&call{ctx: ctx, kind: &r.urgentClaims, event: a.Signature}); err != nil {
+	if err := db.queue.do(&call{ctx: ctx, kind: &db.urgentClaims, event: a.Signature}); err != nil {
 		logs.From(ctx).WarnContext(ctx, "sqlstore could not record the signature of a failed attempt", "error", err.Error())
 	}
 }

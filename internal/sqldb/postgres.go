@@ -1,8 +1,9 @@
-package sqlstore
+package sqldb
 
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"math"
 	"slices"
 	"strconv"
@@ -11,7 +12,6 @@ import (
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/expiry"
-	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // A transaction that writes a record and stays open holds an advisory lock on the
@@ -25,8 +25,11 @@ const (
 func postgresAfter(ms string) string { return postgresNow + ` + ` + ms + ` * interval '1 millisecond'` }
 func postgresLock(key string) string { return `hashtextextended(` + key + `, 0)` }
 
-func newPostgres(p pool) *records {
-	r := newRecords(p, dialect{
+// Postgres returns a PostgreSQL database through database/sql.
+func Postgres(pool *sql.DB) *DB { return newPostgres(sqlPool{sqlQuerier{pool}, pool}) }
+
+func newPostgres(p pool) *DB {
+	db := newDB(p, dialect{
 		name:        "postgres",
 		take:        postgresTake(),
 		completeAll: postgresComplete(),
@@ -49,52 +52,56 @@ func newPostgres(p pool) *records {
 			`SET TRANSACTION ISOLATION LEVEL READ COMMITTED`,
 			`SELECT pg_advisory_xact_lock(` + postgresLock(`'hookonce_migrations'`) + `)`,
 		},
-		hasMigrations: `SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'hookonce_migrations' AND pg_table_is_visible(oid))`,
+		hasTable: `SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1::text AND pg_table_is_visible(oid))`,
 	})
 	// A batch takes up to two advisory locks for each call, from a table that the
 	// application shares. Its default size is 64 locks for each connection.
-	r.queue = queue{lanes: func() int { return min(cmp.Or(p.size(), 32), 32) }, stall: 500 * time.Millisecond, maxBatch: 32}
-	return r
+	db.queue = queue{lanes: func() int { return min(cmp.Or(p.size(), 32), 32) }, stall: 500 * time.Millisecond, maxBatch: 32}
+	return db
 }
 
 // takeForm is the shape of a batch. Each has its own statement, so that a lone call pays for no arrays.
 type takeForm struct{ many, signed, done, inTx bool }
 
 func (f takeForm) statement() string {
-	// names are the columns of the event and of the signature, as a key, a duration and an owner.
+	if f.many {
+		return f.batch() + postgresPositions + `winners`
+	}
+	// These are the columns of the event and of the signature, as a key, a duration and an owner.
 	event, signature := [3]string{`$1::text`, `$2::bigint`, `$3::text`}, [3]string{`$4::text`, `$5::bigint`, `$6::text`}
-	var with []string
-	if f.many {
-		event, signature = [3]string{`c.key`, `c.ttl`, `c.owner`}, [3]string{`c.signature`, `c.signature_ttl`, `c.id`}
-		arrays, names := postgresArrays(1, "text", "bigint", "text"), `key, ttl, owner`
-		if f.signed {
-			arrays, names = arrays+`, `+postgresArrays(4, "text", "bigint", "text"), names+`, signature, signature_ttl, id`
-		}
-		with = append(with, `c AS (SELECT * FROM unnest(`+arrays+`) WITH ORDINALITY AS c (`+names+`, n))`)
-	}
-	skip := `false`
+	statement := f.upsertEvent(event, `false`)
 	if f.signed {
-		with = append(with, `signed AS (`+f.upsert(signature, signature[0]+` IS NULL`)+` RETURNING key)`)
-		skip = `NOT EXISTS (SELECT FROM signed)`
-		if f.many {
-			skip = `c.signature IS NOT NULL AND c.signature NOT IN (SELECT key FROM signed)`
-		}
-	}
-	if !f.done {
-		// A duplicate must not reach the upsert, which would lock its row and so write to it.
-		skip += ` OR ` + doneAt(postgresNow, event[0])
-	}
-	statement := f.upsert(event, skip)
-	if f.many {
-		with, statement = append(with, `won AS (`+statement+` RETURNING key)`), postgresPositions+`key IN (SELECT key FROM won)`
+		statement = `WITH ` + f.upsertSignature(signature) + f.upsertEvent(event, `NOT EXISTS (SELECT FROM signed)`)
 	}
 	if f.inTx {
 		statement += f.holdSubject()
 	}
-	if len(with) == 0 {
-		return statement
+	return statement
+}
+
+// batch is the WITH clause that writes many calls' records, and lists their places in "winners".
+func (f takeForm) batch() string {
+	arrays, names, signed, skip := postgresArrays(1, "text", "bigint", "text"), `key, ttl, owner`, ``, `false`
+	if f.signed {
+		arrays, names = arrays+`, `+postgresArrays(4, "text", "bigint", "text"), names+`, signature, signature_ttl, id`
+		signed = f.upsertSignature([3]string{`c.signature`, `c.signature_ttl`, `c.id`}) + `, `
+		skip = `c.signature IS NOT NULL AND c.signature NOT IN (SELECT key FROM signed)`
 	}
-	return `WITH ` + strings.Join(with, `, `) + ` ` + statement
+	return `WITH c AS (SELECT * FROM unnest(` + arrays + `) WITH ORDINALITY AS c (` + names + `, n)), ` + signed +
+		`won AS (` + f.upsertEvent([3]string{`c.key`, `c.ttl`, `c.owner`}, skip) + ` RETURNING key),
+		winners AS (SELECT n FROM c WHERE key IN (SELECT key FROM won))`
+}
+
+func (f takeForm) upsertSignature(columns [3]string) string {
+	return `signed AS (` + f.upsert(columns, columns[0]+` IS NULL`) + ` RETURNING key)`
+}
+
+func (f takeForm) upsertEvent(columns [3]string, skip string) string {
+	if !f.done {
+		// A duplicate must not reach the upsert, which would lock its row and so write to it.
+		skip += ` OR ` + doneAt(postgresNow, columns[0])
+	}
+	return f.upsert(columns, skip)
 }
 
 // holdSubject waits for the subject's lock, but only once the record is written, so a duplicate never
@@ -139,7 +146,7 @@ func (f takeForm) upsert(columns [3]string, skip string) string {
 }
 
 // postgresPositions starts the query that lists calls by their place in the batch.
-const postgresPositions = `SELECT coalesce(string_agg(n::text, ' '), '') FROM c WHERE `
+const postgresPositions = ` SELECT coalesce(string_agg(n::text, ' '), '') FROM `
 
 // postgresArrays puts each parameter in a subquery. A planner that saw their
 // lengths would plan every batch anew, which costs more than running it.
@@ -151,41 +158,51 @@ func postgresArrays(first int, types ...string) string {
 	return strings.Join(arrays, `, `)
 }
 
-func postgresTake() func(context.Context, seam.Querier, []*call) error {
+func postgresTake() func(context.Context, Querier, []*call) error {
 	statements := map[takeForm]string{}
 	for bits := range 16 {
 		f := takeForm{many: bits&1 != 0, signed: bits&2 != 0, done: bits&4 != 0, inTx: bits&8 != 0}
 		statements[f] = f.statement()
 	}
-	return func(ctx context.Context, q seam.Querier, calls []*call) error {
+	return func(ctx context.Context, q Querier, calls []*call) error {
 		first := calls[0]
 		f := takeForm{many: len(calls) > 1, done: first.event.Owner == "", inTx: first.timeout > 0}
-		for _, c := range calls {
-			c.verdict, f.signed = 0, f.signed || c.signature.Key != ""
+		if f.signed = reset(calls); f.many {
+			return takeBatch(ctx, q, statements[f], calls, f.signed)
 		}
-		if !f.many {
-			args := columns(first.event)
-			if f.signed {
-				args = append(args, columns(first.signature)...)
-			}
-			if f.inTx {
-				args = append(args, first.subject, postgresTimeout(time.Until(first.startBy)), postgresTimeout(first.timeout))
-			}
-			rows, err := q.Exec(ctx, statements[f], args...)
-			if rows > 0 {
-				first.verdict = hookonce.Acquired
-			}
-			return err
-		}
-		args := arrays(calls, func(c *call) hookonce.Record { return c.event })
+		args := columns(first.event)
 		if f.signed {
-			args = append(args, arrays(calls, func(c *call) hookonce.Record { return c.signature })...)
+			args = append(args, columns(first.signature)...)
 		}
-		return eachListed(ctx, q, statements[f], args, func(i int) { calls[i].verdict = hookonce.Acquired })
+		if f.inTx {
+			args = append(args, first.subject, postgresTimeout(time.Until(first.startBy)), postgresTimeout(first.timeout))
+		}
+		rows, err := q.Exec(ctx, statements[f], args...)
+		if rows > 0 {
+			first.verdict = hookonce.Acquired
+		}
+		return err
 	}
 }
 
-func postgresComplete() func(context.Context, seam.Querier, []*call) error {
+// reset clears the verdicts of an earlier try, and reports whether any call has a signature.
+func reset(calls []*call) (signed bool) {
+	for _, c := range calls {
+		c.verdict, signed = 0, signed || c.signature.Key != ""
+	}
+	return signed
+}
+
+// takeBatch runs a statement that starts with [takeForm.batch], and whose further parameters are more.
+func takeBatch(ctx context.Context, q Querier, statement string, calls []*call, signed bool, more ...any) error {
+	args := arrays(calls, func(c *call) hookonce.Record { return c.event })
+	if signed {
+		args = append(args, arrays(calls, func(c *call) hookonce.Record { return c.signature })...)
+	}
+	return eachListed(ctx, q, statement, append(args, more...), func(i int) { calls[i].verdict = hookonce.Acquired })
+}
+
+func postgresComplete() func(context.Context, Querier, []*call) error {
 	const insert = `INSERT INTO hookonce_records AS r (key, expires_at) `
 	one := insert + `VALUES ($1, ` + postgresAfter(`$2::bigint`) + `)` + postgresMarkDone + postgresLonger
 	many := `
@@ -193,8 +210,8 @@ func postgresComplete() func(context.Context, seam.Querier, []*call) error {
 			SELECT *, pg_try_advisory_xact_lock_shared(` + postgresLock(`key`) + `) AS free
 			FROM unnest(` + postgresArrays(1, "text", "bigint") + `) WITH ORDINALITY AS c (key, ttl, n)
 		), done AS (` + insert + `SELECT key, ` + postgresAfter(`ttl`) + ` FROM c WHERE free ORDER BY key COLLATE "C"` +
-		postgresMarkDone + postgresLonger + `) ` + postgresPositions + `NOT free`
-	return func(ctx context.Context, q seam.Querier, calls []*call) error {
+		postgresMarkDone + postgresLonger + `) ` + postgresPositions + `c WHERE NOT free`
+	return func(ctx context.Context, q Querier, calls []*call) error {
 		if len(calls) == 1 {
 			_, err := q.Exec(ctx, one, columns(calls[0].event)[:2]...)
 			return err
@@ -206,9 +223,9 @@ func postgresComplete() func(context.Context, seam.Querier, []*call) error {
 }
 
 // eachListed runs a query that ends with postgresPositions.
-func eachListed(ctx context.Context, q seam.Querier, query string, args []any, use func(index int)) error {
+func eachListed(ctx context.Context, q Querier, query string, args []any, use func(index int)) error {
 	var positions string
-	if err := q.Scan(ctx, query, args, &positions); err != nil {
+	if err := Scan(ctx, q, query, args, &positions); err != nil {
 		return err
 	}
 	for position := range strings.FieldsSeq(positions) {
@@ -252,11 +269,11 @@ func appendElement(array []byte, text string) []byte {
 	return append(array, '"')
 }
 
-// postgresRetry matters where the database's default isolation is above read committed.
+// postgresRetry matters most where the database's default isolation is above read committed.
 func postgresRetry(ctx context.Context, f func() error) error {
-	const serializationFailure = "40001"
+	const serializationFailure, deadlock = "40001", "40P01"
 	for {
-		if err := f(); seam.SQLState(err) != serializationFailure || ctx.Err() != nil {
+		if err := f(); sqlState(err) != serializationFailure && sqlState(err) != deadlock || ctx.Err() != nil {
 			return err
 		}
 	}

@@ -1,4 +1,4 @@
-package sqlstore
+package sqldb
 
 import (
 	"context"
@@ -12,15 +12,12 @@ import (
 // sqlitePool runs every write in a transaction, whose connection's settings it reads and if
 // need be corrects. Connections can differ, and a PRAGMA can change one at any time.
 type sqlitePool struct {
-	db *sql.DB
+	sqlPool // whose Query is used only for reading
 
 	mu       sync.Mutex
 	prepared map[string]*sql.Stmt // closed with db
 	wanted   []string             // to prepare once no transaction holds what may be the only connection
 }
-
-func (p *sqlitePool) size() int   { return p.db.Stats().MaxOpenConnections }
-func (p *sqlitePool) native() any { return p.db }
 
 func (p *sqlitePool) Exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
 	by, _ := ctx.Deadline()
@@ -33,11 +30,6 @@ func (p *sqlitePool) Exec(ctx context.Context, statement string, args ...any) (r
 		return 0, err
 	}
 	return rows, tx.commit(ctx)
-}
-
-// Scan is only for reading.
-func (p *sqlitePool) Scan(ctx context.Context, query string, args []any, columns ...any) error {
-	return sqlQuerier{p.db}.Scan(ctx, query, args, columns...)
 }
 
 // statement returns nil for one that is not prepared yet.
@@ -159,11 +151,17 @@ func (t *sqliteTx) Exec(ctx context.Context, statement string, args ...any) (int
 	return t.sqlTx.Exec(context.Background(), statement, args...)
 }
 
-func (t *sqliteTx) Scan(ctx context.Context, query string, args []any, columns ...any) error {
-	if stmt := t.statement(query, args); stmt != nil {
-		return stmt.QueryRowContext(ctx, args...).Scan(columns...)
+func (t *sqliteTx) Query(ctx context.Context, query string, args []any, each func(Row) error) error {
+	stmt := t.statement(query, args)
+	if stmt == nil {
+		return t.sqlTx.Query(ctx, query, args, each)
 	}
-	return t.sqlTx.Scan(ctx, query, args, columns...)
+	r, err := stmt.QueryContext(context.Background(), args...) //nolint:rowserrcheck // eachRow does
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return eachRow(r, each)
 }
 
 func (t *sqliteTx) commit(ctx context.Context) error {
@@ -178,11 +176,6 @@ func (t *sqliteTx) close(ctx context.Context) {
 		t.sqlTx.close(ctx)
 		t.giveBack()
 	})
-}
-
-func (t *sqliteTx) abandon() bool {
-	t.close(context.Background())
-	return true
 }
 
 func (t *sqliteTx) giveBack() {

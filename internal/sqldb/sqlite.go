@@ -1,4 +1,4 @@
-package sqlstore
+package sqldb
 
 import (
 	"context"
@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/hookonce/hookonce"
-	"github.com/hookonce/hookonce/internal/seam"
 )
 
 // Some drivers number parameters by first appearance, so $1, $2 and $3 come in order.
@@ -31,13 +30,14 @@ const (
 	sqliteComplete = sqliteMarkDone + `excluded.expires_at IS NULL AND expires_at IS NOT NULL OR expires_at < excluded.expires_at`
 )
 
-func newSQLite(db *sql.DB) *records {
+// SQLite returns the database in a SQLite file.
+func SQLite(file *sql.DB) *DB {
 	look := `SELECT ` + doneAt(sqliteNow, `$1`) + `, ` + signedIDAt(sqliteNow)
-	r := newRecords(&sqlitePool{db: db, prepared: map[string]*sql.Stmt{}}, dialect{
+	db := newDB(&sqlitePool{sqlPool: sqlPool{sqlQuerier{file}, file}, prepared: map[string]*sql.Stmt{}}, dialect{
 		name: "sqlite",
 		// A queue of ours is fair, and SQLite's busy handler is not.
 		oneWriter: true,
-		take: oneByOne(func(ctx context.Context, q seam.Querier, c *call) error {
+		take: oneByOne(func(ctx context.Context, q Querier, c *call) error {
 			for _, claim := range [...]hookonce.Record{c.signature, c.event} {
 				if claim.Key == "" {
 					continue
@@ -51,7 +51,7 @@ func newSQLite(db *sql.DB) *records {
 			c.verdict = hookonce.Acquired
 			return nil
 		}),
-		completeAll: oneByOne(func(ctx context.Context, q seam.Querier, c *call) error {
+		completeAll: oneByOne(func(ctx context.Context, q Querier, c *call) error {
 			_, err := q.Exec(ctx, sqliteComplete, c.event.Key, millis(c.event.TTL))
 			return err
 		}),
@@ -61,16 +61,16 @@ func newSQLite(db *sql.DB) *records {
 		sweep: `
 			DELETE FROM hookonce_records WHERE key IN (
 				SELECT key FROM hookonce_records WHERE expires_at <= ` + sqliteNow + ` ORDER BY expires_at LIMIT ` + rowsPerSweep + `)`,
-		hasMigrations: `SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'hookonce_migrations')`,
+		hasTable: `SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = $1)`,
 	})
-	r.checkpoint.set, r.checkpoint.release = `SAVEPOINT hookonce_intx`, `RELEASE hookonce_intx`
-	r.queue = queue{lanes: func() int { return 1 }, maxBatch: 128}
-	return r
+	db.checkpoint.set, db.checkpoint.release = `SAVEPOINT hookonce_intx`, `RELEASE hookonce_intx`
+	db.queue = queue{lanes: func() int { return 1 }, maxBatch: 128}
+	return db
 }
 
 // oneByOne writes calls until batchTime is up, and leaves the rest for the next batch.
-func oneByOne(write func(context.Context, seam.Querier, *call) error) func(context.Context, seam.Querier, []*call) error {
-	return func(ctx context.Context, q seam.Querier, calls []*call) error {
+func oneByOne(write func(context.Context, Querier, *call) error) func(context.Context, Querier, []*call) error {
+	return func(ctx context.Context, q Querier, calls []*call) error {
 		began := time.Now()
 		for i, c := range calls {
 			if c.verdict, c.again = 0, i > 0 && time.Since(began) > batchTime; c.again {

@@ -1,4 +1,4 @@
-module github.com/hookonce/hookonce/inbox
+module github.com/hookonce/hookonce/inbox/cmd/hookonce-inbox
 
 go 1.26.0
 

@@ -1,0 +1,202 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/key"
+)
+
+// An attempt has its Timeout, then grace in which to commit, and is then left behind. Its lease lasts
+// leaseMargin longer than the Timeout, which also covers taking the lease and saving the result.
+const (
+	grace            = time.Second
+	leaseMargin      = 10 * time.Second
+	statementTimeout = 5 * time.Second
+)
+
+// maxUnended is how many attempts in a row may save no result.
+const maxUnended = 5
+
+// An attempt is one run of a leased entry. The handler's context carries it.
+type attempt struct {
+	*lease
+	route *route
+
+	claimed  bool            // leaseStore has answered once
+	reported hookonce.Result // by the worker
+	late     atomic.Bool     // it has been left behind
+
+	returned chan struct{} // nil if the handler never started
+	result   result
+}
+
+type attemptKey struct{}
+
+func attemptIn(ctx context.Context) *attempt { return ctx.Value(attemptKey{}).(*attempt) }
+
+func noteResult(ctx context.Context, res hookonce.Result) { attemptIn(ctx).reported = res }
+
+// attempt runs a's entry, and returns what becomes of it.
+func (in *Inbox) attempt(ctx context.Context, a *attempt) result {
+	if a.unended >= maxUnended {
+		return a.unchanged().failed(errors.New("its last five attempts never ended: the handler may be crashing its process"))
+	}
+	if err := in.ready(ctx, a.lease); err != nil {
+		if !errors.Is(err, ErrNotFound) {
+			in.logger().ErrorContext(ctx, "the inbox could not start an entry", "error", err.Error())
+		}
+		return a.postpone()
+	}
+	d, err := a.decode()
+	if err != nil {
+		return a.counted().failed(err)
+	}
+	// After a freeze, another replica may have the line by now.
+	limit := min(a.route.timeout+grace, time.Until(a.ends)-2*grace)
+	if limit <= 0 {
+		return a.postpone()
+	}
+	res := in.runHandler(ctx, a, d, limit)
+	if in.config.OnResult != nil {
+		in.protect(ctx, "OnResult", func() { in.config.OnResult(ctx, res) })
+	}
+	return in.judge(ctx, a, d, res)
+}
+
+func (in *Inbox) ready(ctx context.Context, l *lease) error {
+	if l.delivery != nil && !l.isSuspect() {
+		return nil
+	}
+	ctx, cancel := context.WithDeadline(ctx, l.ends)
+	defer cancel()
+	if l.isSuspect() {
+		if err := in.db.countUnended(ctx, l); err != nil {
+			return err
+		}
+	}
+	return in.db.load(ctx, l.id, &l.stored)
+}
+
+// runHandler returns soon after limit, even if the handler does not.
+func (in *Inbox) runHandler(ctx context.Context, a *attempt, d *hookonce.Delivery, limit time.Duration) hookonce.Result {
+	worker, began := a.route.worker, time.Now()
+	if a.moved {
+		worker = a.route.movedWorker
+	}
+	bounded, cancel := context.WithTimeout(context.WithValue(ctx, attemptKey{}, a), limit)
+	defer cancel()
+	a.returned = make(chan struct{})
+	go func() {
+		defer close(a.returned)
+		_, _ = worker.Process(bounded, d, in.config.Handler) // noteResult gets more than this returns
+	}()
+	if finishes(a.returned, limit+grace/2) && a.reported.Outcome != "" {
+		return a.reported
+	}
+	a.late.Store(true)
+	err := fmt.Errorf("%w: it did not return within its Timeout of %v: it must return when its context ends", hookonce.ErrHandlerFailed, a.route.timeout)
+	in.logger().ErrorContext(ctx, "webhook handler was left behind", "key", d.Key(), "error", err.Error())
+	return hookonce.Result{Receiver: workerName, Outcome: hookonce.OutcomeFailed, Err: err, Delivery: d, Duration: time.Since(began)}
+}
+
+func finishes(done <-chan struct{}, within time.Duration) bool {
+	timer := time.NewTimer(within)
+	defer timer.Stop()
+	select {
+	case <-done:
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// announceFailure logs an entry that has been saved as failed, and calls OnFailed. It waits for that no longer than for a handler.
+func (in *Inbox) announceFailure(ctx context.Context, id int64) {
+	limit := cmp.Or(in.config.Timeout, defaultTimeout) + statementTimeout
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for e, err := range in.List(ctx, Filter{id: id}) {
+		if err != nil {
+			in.logger().ErrorContext(ctx, "a webhook has failed, and the inbox could not read its entry", "error", err.Error())
+			return
+		}
+		in.logger().ErrorContext(ctx, "webhook failed, and will not be tried again until you retry it", "key", e.Key, "error", e.LastError)
+		if in.config.OnFailed != nil {
+			returned := make(chan struct{})
+			go func() {
+				defer close(returned)
+				in.protect(ctx, "OnFailed", func() { in.config.OnFailed(ctx, e) })
+			}()
+			finishes(returned, limit+grace)
+		}
+	}
+}
+
+// protect keeps a panic in one of the user's hooks from stopping the inbox.
+func (in *Inbox) protect(ctx context.Context, hook string, call func()) {
+	defer func() {
+		if value := recover(); value != nil {
+			in.logger().ErrorContext(ctx, "a hook of the inbox panicked", "hook", hook, "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
+		}
+	}()
+	call()
+}
+
+// hasCommitted reports whether a failed handler had committed its event's record, with CompleteTx or by committing InTx's transaction.
+func (in *Inbox) hasCommitted(ctx context.Context, a *attempt, d *hookonce.Delivery) bool {
+	ctx, cancel := context.WithDeadline(ctx, a.ends)
+	defer cancel()
+	for { // without an answer, the next attempt would take the record for a success
+		done, err := in.db.IsDone(ctx, key.Worker(workerName, d.Key()))
+		if err == nil || finishes(ctx.Done(), pollInterval) {
+			return done
+		}
+	}
+}
+
+// leaseStore is the store of a plain handler's worker. The entry's lease is its claim, and
+// its state is its record, so nothing is written. Only the handler's CompleteTx leaves a real record.
+type leaseStore struct{ db *database }
+
+func (s leaseStore) Claim(ctx context.Context, key, _ string, _ time.Duration) (hookonce.ClaimState, error) {
+	if a := attemptIn(ctx); !a.claimed {
+		if a.claimed = true; a.attempts == 0 && a.neverFailed {
+			return hookonce.Acquired, nil // no earlier attempt can have left a record
+		}
+	}
+	if done, err := s.db.IsDone(ctx, key); err != nil || done {
+		return hookonce.Done, err
+	}
+	return hookonce.Acquired, nil
+}
+
+func (leaseStore) Complete(context.Context, string, time.Duration) error { return nil }
+func (leaseStore) Release(context.Context, string, string) error         { return nil }
+
+// attemptLog drops the worker's line about an attempt that was left behind, and its later warnings that a type has no handler.
+type attemptLog struct{ in *Inbox }
+
+func (l attemptLog) Enabled(ctx context.Context, level slog.Level) bool {
+	a, ok := ctx.Value(attemptKey{}).(*attempt)
+	return !(ok && (a.late.Load() || a.misses > 0 && level == slog.LevelWarn)) && l.in.logger().Enabled(ctx, level)
+}
+
+func (l attemptLog) Handle(ctx context.Context, r slog.Record) error {
+	return l.in.logger().Handler().Handle(ctx, r)
+}
+
+func (l attemptLog) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return l.in.logger().Handler().WithAttrs(attrs)
+}
+
+func (l attemptLog) WithGroup(name string) slog.Handler {
+	return l.in.logger().Handler().WithGroup(name)
+}
