@@ -38,12 +38,13 @@ const touchAgain = `
 // open entries in place of a better one, whenever its statistics say that there are none.
 const isDue = `coalesce(due_at <= {now}, false)`
 
-// head is the oldest entry of the line l that is due, or that holds up the later ones. With = in
+// head is the oldest entry of the line l that is due, or that holds up the later ones. One that is queued or has
+// saved no result always does, because {now} may be earlier than a time that it can see. With = in
 // place of BETWEEN, PostgreSQL could take the order from the primary key, and read every closed entry.
 func head(except string) string {
 	return `(
 		SELECT id FROM {entries} e WHERE e.line BETWEEN l.line AND l.line AND due_at IS NOT NULL
-		AND (due_at <= {now} OR holds)` + except + ` ORDER BY e.line, id LIMIT 1)`
+		AND (due_at <= {now} OR holds OR state = 'queued')` + except + ` ORDER BY e.line, id LIMIT 1)`
 }
 
 // maxBatch is the most lines in one lease or release.
@@ -72,7 +73,7 @@ func leaseLines() change {
 				coalesce(misses, 0), coalesce(moved, false), coalesce(last_error = '', false), ` + smallDelivery + `
 			FROM picked LEFT JOIN started e ON e.id = picked.head`,
 		steps: []string{`
-			UPDATE {entries} SET state = 'running', lease = $4, due_at = {now} + $5, finished_at = NULL, attempts = attempts + 1,
+			UPDATE {entries} SET state = 'running', holds = true, lease = $4, due_at = {now} + $5, finished_at = NULL, attempts = attempts + 1,
 				unended = CASE WHEN unended < 2 THEN unended + 1 ELSE unended END
 			WHERE id IN [SELECT id FROM started]`, `
 			UPDATE {lines} SET lease = $4, wake_at = {now} + $5, touched = false WHERE line IN [SELECT line FROM picked]`,
