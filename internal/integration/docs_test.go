@@ -30,6 +30,7 @@ var snippetImports = map[string]string{
 	"pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool", "redis": "github.com/redis/go-redis/v9",
 	"prometheus": "github.com/prometheus/client_golang/prometheus", "attribute": "go.opentelemetry.io/otel/attribute",
 	"metric": "go.opentelemetry.io/otel/metric", "trace": "go.opentelemetry.io/otel/trace",
+	"river": "github.com/riverqueue/river", "sha256": "crypto/sha256",
 }
 
 func matches(t *testing.T, page, pattern string) (found []string) {

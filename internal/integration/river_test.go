@@ -1,0 +1,120 @@
+package integration
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/rivermigrate"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/store/sqlstore"
+)
+
+type webhookArgs struct{ Delivery *hookonce.Delivery }
+
+func (webhookArgs) Kind() string { return "webhook" }
+
+func toRiver(store *sqlstore.PgxStore[pgx.Tx], client *river.Client[pgx.Tx]) hookonce.Handler {
+	return store.InTx(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
+		_, err := client.InsertTx(ctx, store.Tx(ctx), webhookArgs{d}, nil)
+		return err
+	}))
+}
+
+func fromRiver(worker *hookonce.Worker, events hookonce.Handler) river.Worker[webhookArgs] {
+	return river.WorkFunc(func(ctx context.Context, job *river.Job[webhookArgs]) error {
+		_, err := worker.Process(ctx, job.Args.Delivery, events)
+		return err
+	})
+}
+
+func groupOf(d *hookonce.Delivery) string {
+	name := fmt.Appendf(nil, "%q%q%q", d.Receiver, d.Tenant, cmp.Or(d.Subject, d.Key()))
+	return fmt.Sprintf("%x", sha256.Sum256(name))
+}
+
+func TestTheQueueRecipesHereAreThoseOfTheDocs(t *testing.T) {
+	source, err := os.ReadFile("river_test.go")
+	require.NoError(t, err)
+	recipes := snippets(t, "../../docs/queues.md")
+	require.Len(t, recipes, 3)
+	for _, recipe := range recipes[1:] {
+		assert.Contains(t, string(source), recipe)
+	}
+}
+
+func TestTheRiverRecipe(t *testing.T) {
+	c, ctx, quiet := newBackend(t, "pgx").migrated(t), t.Context(), slog.New(slog.DiscardHandler)
+	migrator, err := rivermigrate.New(riverpgxv5.New(c.Pool), &rivermigrate.Config{Logger: quiet})
+	require.NoError(t, err)
+	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	require.NoError(t, err)
+
+	event := payout()
+	worker, err := hookonce.NewWorker(hookonce.WorkerConfig{Name: "jobs", Store: c.Store, Logger: quiet})
+	require.NoError(t, err)
+	var runs atomic.Int64
+	workers := river.NewWorkers()
+	river.AddWorker(workers, fromRiver(worker, c.Pgx.InTx(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
+		assert.Equal(t, event.Delivery().Body, d.Body)
+		if err := effect(c, nil)(ctx, d); err != nil || runs.Add(1) > 1 {
+			return err
+		}
+		return errDown
+	}))))
+	client, err := river.NewClient(riverpgxv5.New(c.Pool), &river.Config{
+		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 2}},
+		FetchPollInterval: 100 * time.Millisecond, Logger: quiet,
+	})
+	require.NoError(t, err)
+	intake := newReceiver(t, hookonce.Lumeo{}, c.Store).Handle(toRiver(c.Pgx, client))
+
+	execute(t, c, `
+		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no commit''; END';
+		CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON hookonce_records INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()`)
+	assert.Equal(t, 503, serve(intake, event).Code)
+	assert.Zero(t, count(t, c, "river_job"), "a job was committed without its record")
+	execute(t, c, `DROP TRIGGER refuse ON hookonce_records`)
+	for range 2 {
+		assert.Equal(t, 204, serve(intake, event).Code)
+	}
+	require.Equal(t, 1, count(t, c, "river_job"))
+
+	require.NoError(t, client.Start(ctx))
+	defer func() { assert.NoError(t, client.Stop(ctx)) }()
+	completes := func(attempt int) {
+		done := fmt.Sprint("river_job WHERE state = 'completed' AND attempt = ", attempt)
+		require.Eventually(t, func() bool { return count(t, c, done) == 1 }, time.Minute, 20*time.Millisecond)
+		assert.EqualValues(t, 2, runs.Load())
+		assert.Equal(t, 1, count(t, c, "effects"))
+	}
+	completes(2)
+	execute(t, c, `UPDATE river_job SET state = 'available', finalized_at = NULL`) // as River's rescue does after a crash
+	completes(3)
+}
+
+func TestAGroupIsOneSubjectOfOneReceiverAndTenant(t *testing.T) {
+	groups := map[string]bool{}
+	distinct := []*hookonce.Delivery{
+		{Receiver: "a", Subject: "é 1"}, {Receiver: "b", Subject: "é 1"}, {Receiver: "a", Tenant: "t", Subject: "é 1"},
+		{Receiver: "a", Subject: "té 1"}, {Receiver: "a", ID: "1"}, {Receiver: "a", ID: "2"},
+	}
+	for _, d := range distinct {
+		assert.Regexp(t, `^[!-~]{1,128}$`, groupOf(d))
+		groups[groupOf(d)] = true
+	}
+	assert.Len(t, groups, len(distinct))
+	assert.Equal(t, groupOf(distinct[0]), groupOf(&hookonce.Delivery{Receiver: "a", Subject: "é 1", ID: "another"}))
+}
