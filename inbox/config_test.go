@@ -1,0 +1,71 @@
+package inbox
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/store/sqlstore"
+)
+
+// unconnected has no driver, since New does not connect.
+func unconnected(t *testing.T, poolSize int) *sql.DB {
+	db := sql.OpenDB(struct{ driver.Connector }{})
+	db.SetMaxOpenConns(poolSize)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+var nothing = hookonce.HandlerFunc(func(context.Context, *hookonce.Delivery) error { return nil })
+
+func TestDefaultWorkersLeaveRoomForIntake(t *testing.T) {
+	for _, c := range []struct {
+		newStore          func(*sql.DB) *sqlstore.Store
+		pool, asked, want int
+	}{
+		{sqlstore.Postgres, 0, 0, 10}, {sqlstore.Postgres, 6, 0, 3}, {sqlstore.Postgres, 50, 0, 10},
+		{sqlstore.Postgres, 6, 50, 50}, {sqlstore.Postgres, 1, 0, 1}, {sqlstore.SQLite, 1, 0, 10},
+	} {
+		in, err := New(c.newStore(unconnected(t, c.pool)), Config{Handler: nothing, Workers: c.asked})
+		require.NoError(t, err)
+		assert.Equal(t, c.want, in.config.Workers, "%+v", c)
+	}
+}
+
+func TestBadConfig(t *testing.T) {
+	store, other := sqlstore.Postgres(unconnected(t, 1)), sqlstore.Postgres(unconnected(t, 4))
+	for cause, c := range map[string]Config{
+		"must not be negative":                        {Workers: -1},
+		"Timeout is only 30ns":                        {Timeout: 30},
+		"Keep is only 30ns":                           {Keep: 30},
+		"up to 24 hours":                              {Timeout: hookonce.Forever},
+		"letters, digits":                             {Schema: `a"; DROP TABLE t`},
+		"at least two connections":                    {Handler: store.InTx(nothing)},
+		`"a": the Handler is the InTx of another`:     {Handler: hookonce.ByReceiver{"a": other.InTx(nothing)}},
+		`"typo", which is not the name of a receiver`: {Handler: hookonce.ByReceiver{"a": nothing}, StrictOrder: []string{"typo"}},
+	} {
+		_, err := New(store, c)
+		require.ErrorContains(t, err, cause)
+	}
+	in, err := New(store, Config{Schema: " Hooks ", Keep: hookonce.Forever})
+	require.NoError(t, err)
+	require.ErrorContains(t, in.Run(t.Context()), "needs a Config.Handler")
+	require.ErrorContains(t, in.Drain(t.Context()), "needs a Config.Handler")
+}
+
+func TestDefaultBackoff(t *testing.T) {
+	var total time.Duration
+	for attempt := 1; attempt < 25; attempt++ {
+		total += defaultBackoff(attempt)
+	}
+	assert.InDelta(t, 12, total.Hours(), 1.5)
+	assert.InDelta(t, 0.9, defaultBackoff(1).Seconds(), 0.1)
+	assert.InDelta(t, 0.9, defaultBackoff(math.MaxInt).Hours(), 0.1)
+}
