@@ -123,7 +123,7 @@ func (in *Inbox) announceFailure(ctx context.Context, id int64) {
 	limit := cmp.Or(in.config.Timeout, defaultTimeout) + statementTimeout
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for e, err := range in.List(ctx, Filter{id: id}) {
+	for e, err := range in.List(ctx, Filter{id: id, State: Failed}) {
 		if err != nil {
 			in.logger().ErrorContext(ctx, "a webhook has failed, and the inbox could not read its entry", "error", err.Error())
 			return
@@ -186,7 +186,8 @@ type attemptLog struct{ in *Inbox }
 
 func (l attemptLog) Enabled(ctx context.Context, level slog.Level) bool {
 	a, ok := ctx.Value(attemptKey{}).(*attempt)
-	return !(ok && (a.late.Load() || a.misses > 0 && level == slog.LevelWarn)) && l.in.logger().Enabled(ctx, level)
+	dropped := ok && (a.late.Load() || a.misses > 0 && level == slog.LevelWarn)
+	return !dropped && l.in.logger().Enabled(ctx, level)
 }
 
 func (l attemptLog) Handle(ctx context.Context, r slog.Record) error {

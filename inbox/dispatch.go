@@ -142,9 +142,17 @@ func (d *dispatcher) finish() (err error) {
 	return err
 }
 
+// forStatement limits one of the dispatcher's writes. On SQLite, that may have to wait for a handler under InTx.
+func (d *dispatcher) forStatement() (context.Context, context.CancelFunc) {
+	if d.db.IsSQLite() {
+		return context.WithTimeout(d.lasting, statementTimeout+d.config.Timeout)
+	}
+	return context.WithTimeout(d.lasting, statementTimeout)
+}
+
 // survey wakes the lines whose time has come, and finds the receivers that have ready ones.
 func (d *dispatcher) survey() error {
-	ctx, cancel := context.WithTimeout(d.lasting, statementTimeout)
+	ctx, cancel := d.forStatement()
 	defer cancel()
 	more, err := d.db.wake(ctx)
 	if err != nil {
@@ -172,7 +180,7 @@ func (d *dispatcher) survey() error {
 
 // start leases up to n of t's lines, and starts their attempts.
 func (d *dispatcher) start(t *turn, n int) error {
-	ctx, cancel := context.WithTimeout(d.lasting, statementTimeout)
+	ctx, cancel := d.forStatement()
 	defer cancel()
 	leases, err := d.db.lease(ctx, t.receiver, t.tenant, n, t.route.timeout+leaseMargin)
 	if err != nil {
@@ -233,7 +241,7 @@ func (d *dispatcher) end(a *attempt) {
 func (d *dispatcher) save() error {
 	for len(d.unsaved) > 0 {
 		batch := d.unsaved[:min(len(d.unsaved), maxBatch)]
-		ctx, cancel := context.WithTimeout(d.lasting, statementTimeout)
+		ctx, cancel := d.forStatement()
 		report, err := d.db.release(ctx, batch)
 		cancel()
 		if err != nil {

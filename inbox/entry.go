@@ -3,6 +3,7 @@ package inbox
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -83,6 +84,9 @@ func (s stored) decode() (*hookonce.Delivery, error) {
 	d := new(hookonce.Delivery)
 	if err := json.Unmarshal([]byte(*s.delivery), d); err != nil {
 		return nil, fmt.Errorf("this release cannot read the entry: %w", err)
+	}
+	if d.ID == "" {
+		return nil, errors.New("this release cannot read the entry: its delivery has no id")
 	}
 	d.Body = s.body
 	return d, nil

@@ -56,7 +56,7 @@ func (f Filter) condition() (condition, error) {
 	}
 	for _, equal := range [][2]string{
 		{"state", string(f.state())}, {"event_id", f.eventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
-		{"subject", key.Subject(strings.TrimSpace(f.Subject))}, {"type", typeColumn(strings.TrimSpace(f.Type))},
+		{"subject", key.Subject(f.Subject)}, {"type", typeColumn(strings.TrimSpace(f.Type))},
 	} {
 		if equal[1] != "" {
 			c = c.and(equal[0]+" = $%d", key.Text(equal[1]))

@@ -15,7 +15,7 @@ func (in *Inbox) Run(ctx context.Context) error {
 	d, err := in.newDispatcher(ctx)
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // it was asked to stop
+			return nil // it was asked to stop
 		}
 		return explain("run", err)
 	}

@@ -39,15 +39,15 @@ func hungHandlerIsLeftBehind(t *testing.T, s scene) {
 	s.c = s.pooled(t, 2) // so the half is one connection
 	opened, open := s.latch()
 	returned := make(chan struct{}, 2)
-	hang := func(_ context.Context, d *hookonce.Delivery) error {
+	hang := hookonce.HandlerFunc(func(_ context.Context, d *hookonce.Delivery) error {
 		if strings.HasPrefix(d.ID, "hung") {
 			<-opened
 			returned <- struct{}{}
 		}
 		return nil
-	}
+	})
 	in := s.inbox(inbox.Config{Timeout: 500 * time.Millisecond, MaxAttempts: 1, Workers: 2, Handler: hookonce.ByReceiver{
-		"plain": hookonce.HandlerFunc(hang),
+		"plain": hang,
 		"tx": s.c.Records.InTx(hookonce.HandlerFunc(func(ctx context.Context, d *hookonce.Delivery) error {
 			return errors.Join(effect(s.c, nil)(ctx, d), hang(ctx, d))
 		})),
