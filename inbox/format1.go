@@ -65,8 +65,9 @@ type job struct {
 	args                         []byte
 }
 
-// idShift keeps the order of moved entries, and puts them before all new ones.
-const idShift = 1_000_000_000_000_000
+// Moved entries count up from firstMovedID, so they keep their order and come before all new ones.
+// The job's own id would not do: River's tables can be made and moved a second time.
+const firstMovedID int64 = -1_000_000_000_000_000
 
 // moveFromRiver moves the jobs in batches, each in one commit, so it can be stopped at any point.
 func (db *database) moveFromRiver(ctx context.Context) error {
@@ -142,18 +143,22 @@ func (j *job) arrival() arrival {
 func (db *database) moveJobs(ctx context.Context, tx sqldb.Querier, jobs []job) error {
 	const columns = `id, copy, moved, state, attempts, last_error, received_at, due_at, finished_at, ` + arrivalColumns
 	const perStatement = 10
+	var firstID int64
+	if err := sqldb.Scan(ctx, tx, `SELECT coalesce(max(id) + 1, $1) FROM hookonce_entries WHERE id < 0`, []any{firstMovedID}, &firstID); err != nil {
+		return err
+	}
 	for start := 0; start < len(jobs); start += perStatement {
 		var entries, deliveries [][]any
-		for _, j := range jobs[start:min(start+perStatement, len(jobs))] {
-			a, due, finished := j.arrival(), &j.scheduled, &j.finished
+		for i, j := range jobs[start:min(start+perStatement, len(jobs))] {
+			id, a, due, finished := firstID+int64(start+i), j.arrival(), &j.scheduled, &j.finished
 			if j.state == Queued || j.state == Retrying {
 				finished = nil
 			} else {
 				due = nil
 			}
 			lastError := key.Text(strings.TrimPrefix(j.lastError, "JobCancelError: "))
-			entries = append(entries, append([]any{j.id - idShift, int64(0), true, string(j.state), j.attempts, lastError, j.created, due, finished}, a.columns()...))
-			deliveries = append(deliveries, []any{j.id - idShift, a.Delivery, a.body})
+			entries = append(entries, append([]any{id, int64(0), true, string(j.state), j.attempts, lastError, j.created, due, finished}, a.columns()...))
+			deliveries = append(deliveries, []any{id, a.Delivery, a.body})
 		}
 		inserted, err := db.insertRows(ctx, tx, `{entries} (`+columns+`)`, entries)
 		if err == nil && inserted < len(entries) { // a key came again after its receiver had forgotten it
@@ -169,11 +174,11 @@ func (db *database) moveJobs(ctx context.Context, tx sqldb.Querier, jobs []job) 
 			return err
 		}
 	}
-	first, last := jobs[0].id, jobs[len(jobs)-1].id
-	if _, err := db.exec(ctx, tx, touch(`{entries} WHERE id BETWEEN $1 AND $2 AND coalesce(due_at > 0, false)`), first-idShift, last-idShift); err != nil {
+	// With IS NOT NULL, the planner could choose the index of all open entries.
+	if _, err := db.exec(ctx, tx, touch(`{entries} WHERE id BETWEEN $1 AND $2 AND coalesce(due_at = due_at, false)`), firstID, firstID+int64(len(jobs)-1)); err != nil {
 		return err
 	}
-	_, err := db.exec(ctx, tx, `DELETE FROM `+moving+` WHERE id BETWEEN $1 AND $2`, first, last)
+	_, err := db.exec(ctx, tx, `DELETE FROM `+moving+` WHERE id BETWEEN $1 AND $2`, jobs[0].id, jobs[len(jobs)-1].id)
 	return err
 }
 
@@ -192,12 +197,14 @@ func (db *database) insertRows(ctx context.Context, tx sqldb.Querier, into strin
 	return int(n), err
 }
 
-// closeRecorded marks the moved entries whose handler has succeeded, although their job did not yet say so.
-// Their record would also stop them from running, but it may expire while they wait.
+// closeRecorded marks the moved entries whose handler has committed, although their job did not say so: one that waits
+// is handled, and one that has failed takes no retry. Their record would also stop them from running, but it may expire.
 func (db *database) closeRecorded(ctx context.Context) error {
 	return db.Write(ctx, func(q sqldb.Querier) error {
 		_, err := db.exec(ctx, q, `
-			UPDATE {entries} AS e SET state = 'handled', due_at = NULL, finished_at = {now} WHERE state IN ('queued', 'retrying') AND id < 0
+			UPDATE {entries} AS e SET state = CASE WHEN state = 'failed' THEN state ELSE 'handled' END, committed = (state = 'failed'),
+				due_at = NULL, finished_at = coalesce(finished_at, {now})
+			WHERE state IN ('queued', 'retrying', 'failed') AND id < 0 AND NOT committed
 			AND EXISTS (SELECT 1 FROM hookonce_records WHERE key = '`+workerName+`:' || e.source || '/' || e.event_id AND owner IS NULL)`)
 		return err
 	})

@@ -15,9 +15,11 @@ import (
 const sharedName = "inbox"
 
 // markRiverTables lets Migrate move webhooks that were queued on River directly. It returns the
-// inbox's schema, which is then River's, or "" for the default.
+// inbox's schema, which is then River's, or "" for the default. An inbox in the default schema
+// comes first: the version before this one changed to it once River's tables were empty.
 func markRiverTables(ctx context.Context, db *sql.DB) (schema string, err error) {
-	query := `SELECT current_schema(), to_regclass('hookonce_inbox') IS NOT NULL, to_regclass('river_job') IS NOT NULL`
+	query := `SELECT CASE WHEN own THEN '' ELSE current_schema() END, own OR to_regclass('hookonce_inbox') IS NOT NULL, to_regclass('river_job') IS NOT NULL
+		FROM (SELECT to_regclass('hookonce_inbox.hookonce_inbox') IS NOT NULL AS own) default_schema`
 	if _, isSQLite := db.Driver().(*sqlite.Driver); isSQLite {
 		query = `SELECT '', count(*) FILTER (WHERE name = 'hookonce_inbox') > 0, count(*) FILTER (WHERE name = 'river_job') > 0 FROM sqlite_master`
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -43,7 +44,7 @@ func TestCrashes(t *testing.T) {
 		eachBackend(t, txKinds, func(t *testing.T, b backend) { crashRun(t, b, "InTx") })
 	})
 	t.Run("inbox", func(t *testing.T) {
-		eachBackend(t, txKinds, func(t *testing.T, b backend) { crashRun(t, b, "inbox") })
+		eachBackend(t, append([]string{"pgbouncer"}, txKinds...), func(t *testing.T, b backend) { crashRun(t, b, "inbox") })
 	})
 }
 
@@ -93,14 +94,13 @@ func (s *crashSender) send(i int) {
 
 func crashRun(t *testing.T, b backend, mode string) {
 	total, effectsFile := *crashEvents, filepath.Join(t.TempDir(), "effects")
-	c, secondMode, began := b.migrated(t), mode, time.Now()
 	if mode == "inbox" {
-		if newInbox(t, c, inbox.Config{}); b.kind == "sqlite" {
-			secondMode = "inbox intake" // one process works a SQLite file
-		}
+		orderedInbox(t, b)
 	}
+	b.migrated(t)
+	began := time.Now()
 	s := &crashSender{
-		replicas: []*replica{startReplica(t, b, mode, effectsFile), startReplica(t, b, secondMode, effectsFile)},
+		replicas: []*replica{startReplica(t, b, mode, effectsFile), startReplica(t, b, mode, effectsFile)},
 		client:   http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 64}},
 		acked:    make([]atomic.Bool, total),
 	}
@@ -131,10 +131,10 @@ func crashRun(t *testing.T, b backend, mode string) {
 	}
 	senders.Wait()
 
-	c = b.open(t)
+	c := b.open(t)
 	awaitWorkers := func() {
 		if mode == "inbox" { // this waits for the leases of killed workers to end
-			require.Eventually(t, func() bool { return count(t, c, servers.Table(b.kind, "entries")+` WHERE state <> 'handled'`) == 0 }, 5*time.Minute, 100*time.Millisecond)
+			requireAllHandledInOrder(t, b, c)
 		}
 	}
 	if mode == "inbox" {
@@ -169,6 +169,66 @@ func crashRun(t *testing.T, b backend, mode string) {
 	}
 	t.Logf("seed %d: %d events, %d kills, %d failed attempts, %d acknowledged within their retries, %d had their effect more than once",
 		*crashSeed, total, kills, s.failures.Load(), acked, repeated)
+}
+
+// orderedInbox makes an inbox, and a table "effects" that numbers its rows as they are written.
+func orderedInbox(t *testing.T, b backend) {
+	c, serial := b.open(t), "bigserial"
+	if b.kind == "sqlite" {
+		serial = "INTEGER"
+	}
+	execute(t, c, `CREATE TABLE effects (n `+serial+` PRIMARY KEY, id TEXT)`)
+	newInbox(t, c, inbox.Config{})
+}
+
+func requireAllHandledInOrder(t *testing.T, b backend, c *servers.Connection) {
+	entries := servers.Table(b.kind, "entries")
+	require.EventuallyWithT(t, func(stuck *assert.CollectT) {
+		assert.Zero(stuck, count(t, c, entries+` WHERE state <> 'handled'`), "entries")
+		assert.Zero(stuck, count(t, c, servers.Table(b.kind, "lines")), "lines")
+	}, 90*time.Second, 100*time.Millisecond)
+	pairs := `(SELECT e.id, lag(e.id) OVER (PARTITION BY subject ORDER BY n) AS earlier FROM effects JOIN ` + entries + ` e ON event_id = effects.id) pairs`
+	require.Greater(t, count(t, c, pairs+` WHERE earlier IS NOT NULL`), count(t, c, entries)/2, "most entries follow another of their subject")
+	require.Zero(t, count(t, c, pairs+` WHERE earlier >= id`), "doubled or out of order")
+	require.Equal(t, count(t, c, entries), count(t, c, "effects"))
+}
+
+func TestAFrozenReplicaHoldsUpNoOther(t *testing.T) {
+	t.Parallel() // it mostly waits for leases to end
+	eachBackend(t, postgresKinds, func(t *testing.T, b backend) {
+		t.Parallel()
+		orderedInbox(t, b)
+		frozen := startReplica(t, b, "inbox that freezes", os.DevNull)
+		const most = 100_000
+		s := &crashSender{client: http.Client{Timeout: 5 * time.Second}, acked: make([]atomic.Bool, 2*most)}
+		var next atomic.Int64
+		var senders sync.WaitGroup
+		for range 16 { // so that it freezes in the middle of its intake too
+			senders.Go(func() {
+				for i := int(next.Add(1)); i < most && s.attempt(i, frozen); {
+					i = int(next.Add(1))
+				}
+			})
+		}
+		var status syscall.WaitStatus
+		require.Eventually(t, func() bool {
+			pid, _ := syscall.Wait4(frozen.cmd.Process.Pid, &status, syscall.WUNTRACED|syscall.WNOHANG, nil)
+			return pid > 0 && status.Stopped()
+		}, time.Minute, 10*time.Millisecond)
+
+		// The first of these share a subject with the last that the frozen replica got.
+		other, first := startReplica(t, b, "inbox", os.DevNull), int(next.Add(50))-49
+		atOnce(50, func(i int) { assert.True(t, s.attempt(first+i, other), eventID(first+i)) })
+		senders.Wait()
+		c := b.open(t)
+		requireAllHandledInOrder(t, b, c)
+		effects := readEffects(t, c, "inbox", "")
+		for i := range first + 50 {
+			if s.acked[i].Load() || i == freezingEvent {
+				assert.Equal(t, 1, effects[eventID(i)], eventID(i))
+			}
+		}
+	})
 }
 
 func readEffects(t *testing.T, c *servers.Connection, mode, file string) map[string]int {

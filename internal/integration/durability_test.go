@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 	"github.com/hookonce/hookonce/store/redisstore"
 	"github.com/hookonce/hookonce/store/sqlstore"
@@ -27,10 +30,7 @@ func TestNoDoneFromARowThatTheStandbyLacks(t *testing.T) {
 		t.Parallel()
 		admin := b.migrated(t)
 		execute(t, admin, `CREATE ROLE app LOGIN; GRANT ALL ON ALL TABLES IN SCHEMA public TO app`)
-		standby := started(t)(servers.Standby(b.server))
-		execute(t, admin, `ALTER SYSTEM SET synchronous_standby_names = '*'`)
-		execute(t, admin, `SELECT pg_reload_conf()`)
-		require.Eventually(t, func() bool { return count(t, admin, "pg_stat_replication WHERE sync_state = 'sync'") == 1 }, time.Minute, 10*time.Millisecond)
+		standby := synchronousStandby(t, b, admin)
 
 		b.source = strings.Replace(b.source, "test@", "app@", 1)
 		c := b.open(t)
@@ -44,11 +44,64 @@ func TestNoDoneFromARowThatTheStandbyLacks(t *testing.T) {
 		require.NoError(t, standby.Start())
 		require.Eventually(t, func() bool { return receive(t, rc, payout(), handlers[1]).Outcome == hookonce.OutcomeDuplicate }, time.Minute, 10*time.Millisecond)
 		assert.Equal(t, hookonce.OutcomeDuplicate, receive(t, rc, payout(), handlers[0]).Outcome)
-		b.server.Crash()
-		promoted := backend{kind: "postgres", source: servers.PostgresURL(standby.Addr, "postgres")}.open(t)
-		execute(t, promoted, `SELECT pg_promote()`)
-		assert.Equal(t, 1, count(t, promoted, "effects"))
+		assert.Equal(t, 1, count(t, failOver(t, b, standby), "effects"))
 	})
+}
+
+func TestTheInboxTrustsNoCommitThatTheStandbyLacks(t *testing.T) {
+	t.Parallel() // it mostly waits
+	eachBackend(t, postgresKinds, func(t *testing.T, b backend) {
+		t.Parallel()
+		c, entries := b.migrated(t), servers.Table(b.kind, "entries")
+		standby := synchronousStandby(t, b, c)
+		crash := sync.OnceFunc(standby.Crash)
+		var results, successes atomic.Int64
+		in := newInbox(t, c, inbox.Config{
+			Timeout: time.Second, Handler: effectInTx(c, func(context.Context) error { crash(); return nil }),
+			OnResult: func(_ context.Context, res hookonce.Result) {
+				if res.Outcome == hookonce.OutcomeHandled || res.Outcome == hookonce.OutcomeDuplicate {
+					successes.Add(1)
+				}
+				results.Add(1)
+			},
+		})
+		rc := newReceiver(t, hasty{}, c.Store)
+		send := func(id string) int { return receive(t, rc, payout().WithID(id), in.Inbox).Status }
+		require.Equal(t, 204, send("before"))
+		in.run()
+		require.Eventually(t, func() bool { return results.Load() > 0 }, time.Minute, 10*time.Millisecond)
+
+		assert.Equal(t, 503, send("during"))
+		require.Eventually(t, func() bool {
+			execute(t, c, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+			return count(t, c, entries) == 2 && count(t, c, "effects") > 0
+		}, time.Minute, 10*time.Millisecond, "the primary has the rows")
+		assert.Equal(t, 503, send("during"))
+		assert.Zero(t, successes.Load())
+
+		require.NoError(t, standby.Start())
+		require.Eventually(t, func() bool { return send("during") == 204 }, time.Minute, 10*time.Millisecond)
+		in.await("before", inbox.Handled)
+		in.await("during", inbox.Handled)
+		promoted := failOver(t, b, standby)
+		assert.Equal(t, 2, count(t, promoted, entries+` WHERE state = 'handled'`))
+		assert.Equal(t, 2, count(t, promoted, "effects"))
+	})
+}
+
+func synchronousStandby(t *testing.T, b backend, admin *servers.Connection) *servers.Server {
+	standby := started(t)(servers.Standby(b.server))
+	execute(t, admin, `ALTER SYSTEM SET synchronous_standby_names = '*'`)
+	execute(t, admin, `SELECT pg_reload_conf()`)
+	require.Eventually(t, func() bool { return count(t, admin, "pg_stat_replication WHERE sync_state = 'sync'") == 1 }, time.Minute, 10*time.Millisecond)
+	return standby
+}
+
+func failOver(t *testing.T, b backend, standby *servers.Server) *servers.Connection {
+	b.server.Crash()
+	promoted := backend{kind: "postgres", source: servers.PostgresURL(standby.Addr, "postgres")}.open(t)
+	execute(t, promoted, `SELECT pg_promote()`)
+	return promoted
 }
 
 // hasty is Lumeo with less time for an answer, to keep a test short.

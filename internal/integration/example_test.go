@@ -54,48 +54,70 @@ func (s *service) requireAcknowledges(t *testing.T, provider string, e hooktest.
 	require.Equal(t, 204, response.StatusCode)
 }
 
-func TestTheInboxExampleWorksWhatItsFirstReleaseQueued(t *testing.T) {
-	program, released := filepath.Join(t.TempDir(), "inbox"), filepath.Join(t.TempDir(), "released")
-	command(t, filepath.Join(checkout(t, firstRelease), "examples", "inbox"), []string{"GOWORK=off"}, "go", "build", "-o", released)
-	command(t, "../../examples/inbox", nil, "go", "build", "-o", program)
+// buildProgram leaves out paths, so that the build cache serves a checkout in a new folder too.
+func buildProgram(t *testing.T, dir string, env ...string) string {
+	program := filepath.Join(t.TempDir(), "program")
+	command(t, dir, env, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", program)
+	return program
+}
+
+func TestTheInboxExampleWorksWhatItsEarlierReleasesQueued(t *testing.T) {
+	t.Parallel()
+	first := buildProgram(t, checkout(t, firstRelease)+"/examples/inbox", "GOWORK=off")
+	second := buildProgram(t, checkout(t, riverRelease)+"/examples/inbox", "GOWORK=off")
+	program := buildProgram(t, "../../examples/inbox")
 	testnet := hookonce.Lumeus{Network: "testnet"}
 	deposit, err := lumeus.Transfer.Decode(sample(testnet, "transfer").Delivery())
 	require.NoError(t, err)
 
-	eachBackend(t, sqlKinds, func(t *testing.T, b backend) {
+	upgrade := func(t *testing.T, b backend, history []string) {
 		env := []string{
 			"DATABASE_URL=" + strings.TrimPrefix(strings.TrimSuffix(b.source, servers.SQLiteSettings), "file:"),
 			"LUMEO_WEBHOOK_SECRET=" + hooktest.Secret, "LUMA_WEBHOOK_SECRET=" + hooktest.Secret, "LUMEUS_WEBHOOK_SECRET=" + hooktest.Secret,
 			"LUMEUS_NETWORK=testnet", "DEPOSIT_ACCOUNT=" + deposit.Data.To, "DEPOSIT_ASSET=" + deposit.Data.Asset,
 		}
-		const kills = 5
-		for i := range kills {
-			s := startService(t, map[bool]string{true: released, false: program}[i < 3], env...)
-			for j := range i + 1 { // the earlier ones are duplicates
-				s.requireAcknowledges(t, "lumeus", sample(testnet, "transfer").WithID(strconv.Itoa(j)))
+		deposits := 0
+		start := func(program string) *service {
+			s := startService(t, program, env...)
+			deposits++
+			for i := range deposits { // the earlier ones are duplicates
+				s.requireAcknowledges(t, "lumeus", sample(testnet, "transfer").WithID(strconv.Itoa(i)))
 			}
-			kill(s.Cmd)
+			s.requireAcknowledges(t, "lumeo", payout().WithID("payout"))
+			s.requireAcknowledges(t, "luma", guest().WithID("guest"))
+			return s
 		}
-		c := b.open(t)
-		assert.Equal(t, kills, count(t, c, "river_job"))
-		// River rescues a job that was killed in mid-run after two minutes: skip the wait.
-		execute(t, c, `UPDATE river_job SET state = 'available' WHERE state = 'running'`)
-		// Whatever the timing, one of the first release's jobs is still to do.
-		execute(t, c, `UPDATE river_job SET state = 'available', finalized_at = NULL WHERE id = 1 AND queue = 'default'`)
+		c, schema := b.open(t), ""
+		if history[0] == second && b.kind == "postgres" {
+			schema = "hookonce_inbox."
+		}
+		for _, released := range history {
+			kill(start(released).Cmd)
+		}
+		// Whatever the timing, one job is still to do.
+		execute(t, c, `UPDATE `+schema+`river_job SET state = 'available', finalized_at = NULL WHERE id = 1`)
 		execute(t, c, `DELETE FROM deposits WHERE event_id = '0'`)
-		execute(t, c, `DELETE FROM hookonce_records WHERE key LIKE 'inbox:%/0'`)
+		execute(t, c, `DELETE FROM hookonce_records WHERE key LIKE 'inbox:%/0' OR key LIKE 'inbox:%' AND owner IS NOT NULL`)
+		if schema != "" { // the second release left this behind when the tables that it had adopted became empty
+			execute(t, c, markFormat1)
+		}
 
-		s := startService(t, program, env...)
-		s.requireAcknowledges(t, "lumeo", payout())
-		s.requireAcknowledges(t, "luma", guest())
+		s := start(program)
 		s.requireAcknowledges(t, "luma", sample(hookonce.Luma{}, "ticket.registered"))
 		s.requireAcknowledges(t, "lumeus", sample(testnet, "balance.changed"))
-		require.Eventually(t, func() bool { return count(t, c, "river_job WHERE state <> 'completed'") == 0 }, time.Minute, 50*time.Millisecond)
-		for table, rows := range map[string]int{"deposits": kills, "payouts": 1, "welcomes": 1, "badges": 1, "balances": 1} {
-			assert.Equal(t, rows, count(t, c, table), table)
-		}
-
+		require.Eventually(t, func() bool { return count(t, c, schema+"hookonce_entries WHERE state <> 'handled'") == 0 }, time.Minute, 20*time.Millisecond)
 		require.NoError(t, s.Process.Signal(syscall.SIGTERM))
 		require.NoError(t, s.Wait(), "shutdown is graceful")
-	})
+
+		start(program) // the next start finds the same inbox
+		require.Eventually(t, func() bool { return count(t, c, "deposits") == deposits }, time.Minute, 20*time.Millisecond)
+		for table, rows := range map[string]int{schema + "hookonce_entries": deposits + 4, "payouts": 1, "welcomes": 1, "badges": 1, "balances": 1} {
+			assert.Equal(t, rows, count(t, c, table), table)
+		}
+	}
+	for name, history := range map[string][]string{"first": {first, first}, "second": {second, second}, "both": {first, second}} {
+		t.Run(name, func(t *testing.T) {
+			eachBackend(t, sqlKinds, func(t *testing.T, b backend) { upgrade(t, b, history) })
+		})
+	}
 }

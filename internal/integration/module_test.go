@@ -74,6 +74,19 @@ func TestInAnOutsideModule(t *testing.T) {
 		assert.Equal(t, []string{"github.com/go-json-experiment/json", module}, slices.Compact(linked))
 	})
 
+	t.Run("a module that required the inbox's own module", func(t *testing.T) {
+		app := t.TempDir()
+		program := `package main; import "` + module + `/inbox"; func main() { println(inbox.Queued) }`
+		require.NoError(t, os.WriteFile(filepath.Join(app, "main.go"), []byte(program), 0o600))
+		command(t, app, o, "go", "mod", "init", "example.com/app")
+		command(t, app, o, "go", "get", module+"/inbox@"+riverRelease)
+		require.Contains(t, command(t, app, o, "go", "mod", "edit", "-print"), module+"/inbox v")
+
+		command(t, app, o, "go", "get", module+"@latest", module+"/inbox@none")
+		command(t, app, o, "go", "build", "-o", "app")
+		assert.NotContains(t, command(t, app, o, "go", "version", "-m", "app"), "riverqueue")
+	})
+
 	// This builds the command against the commit of the root that its go.mod requires, so it fails if that is too old.
 	t.Run("the inbox's program and command", func(t *testing.T) {
 		bin := t.TempDir()

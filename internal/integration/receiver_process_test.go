@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -25,7 +26,10 @@ import (
 // TestMain lets the test binary serve as a receiver that can be killed.
 func TestMain(m *testing.M) {
 	if mode := os.Getenv("RECEIVER_MODE"); mode != "" {
-		log.Fatal(runReceiver(mode))
+		if err := runReceiver(mode); err != nil {
+			log.Fatal(err)
+		}
+		return
 	}
 	// After an error, each test that needs PostgreSQL meets the same one, and reports it.
 	if cluster, _ = servers.NewTemplate(); cluster != nil {
@@ -56,7 +60,7 @@ func (s fastClaims) Claim(ctx context.Context, key, owner string, ttl time.Durat
 
 // runReceiver serves on the listener that it inherits. Its handler, by mode, calls
 // CompleteTx ("tx"), runs under InTx ("InTx"), appends to a file ("file"), is an inbox
-// with or without workers ("inbox", "inbox intake"), or kills its own process ("die", "die InTx").
+// ("inbox", "inbox that freezes"), or kills its own process ("die", "die InTx"). With "migrate" it only migrates an inbox.
 func runReceiver(mode string) error {
 	c, err := servers.Open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE"))
 	if err != nil {
@@ -90,29 +94,41 @@ func runReceiver(mode string) error {
 			dawdle()
 			return nil
 		})
-	case "inbox", "inbox intake":
-		// Until the file is there, the handler of every tenth event fails.
+	case "migrate":
+		in, err := c.Inbox(inbox.Config{})
+		if err != nil {
+			return err
+		}
+		return in.Migrate(context.Background())
+	case "inbox", "inbox that freezes":
 		in, err := c.Inbox(inbox.Config{
-			Timeout: time.Second, Logger: slog.New(slog.DiscardHandler), MaxAttempts: 1000, Backoff: func(int) time.Duration { return time.Second },
+			Timeout: time.Second, Logger: slog.New(slog.DiscardHandler), StrictOrder: []string{"test"},
+			MaxAttempts: 10_000, Backoff: func(int) time.Duration { return 200 * time.Millisecond },
 			Handler: effectInTx(c, func(ctx context.Context) error {
 				dawdle()
-				if d, _ := hookonce.FromContext(ctx); !strings.HasSuffix(d.ID, "0") {
-					return nil
+				switch d, _ := hookonce.FromContext(ctx); {
+				case mode == "inbox that freezes" && d.ID == eventID(freezingEvent):
+					_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+					<-ctx.Done()
+					return ctx.Err()
+				case strings.HasSuffix(d.ID, "02"): // these fail until the file is there
+					_, err := os.Stat(os.Getenv("RECEIVER_EFFECTS"))
+					return err
+				case rand.N(10) == 0:
+					return errDown
 				}
-				_, err := os.Stat(os.Getenv("RECEIVER_EFFECTS"))
-				return err
+				return nil
 			}),
 		})
 		if err != nil {
 			return err
 		}
-		if store, handler = c.Store, in; mode == "inbox" {
-			go func() {
-				for in.Run(context.Background()) != nil { // the database may be down
-					time.Sleep(10 * time.Millisecond)
-				}
-			}()
-		}
+		store, handler = c.Store, in
+		go func() {
+			for in.Run(context.Background()) != nil { // the database may be down
+				time.Sleep(10 * time.Millisecond)
+			}
+		}()
 	case "die":
 		store, handler = c.Store, work(func(ctx context.Context, _ io.Reader) error { return die(ctx) })
 	case "die InTx":
@@ -120,7 +136,11 @@ func runReceiver(mode string) error {
 	}
 	mux := http.NewServeMux()
 	for _, p := range providers {
-		rc, err := hookonce.NewReceiver(config(p.scheme, store))
+		settings := config(p.scheme, store)
+		if _, isInbox := handler.(*inbox.Inbox); isInbox {
+			settings.Annotate = fiveToASubject
+		}
+		rc, err := hookonce.NewReceiver(settings)
 		if err != nil {
 			return err
 		}
@@ -132,6 +152,16 @@ func runReceiver(mode string) error {
 	}
 	return http.Serve(listener, mux)
 }
+
+// fiveToASubject gives one subject to events that are sent at about the same time.
+func fiveToASubject(_ context.Context, _ http.Header, d *hookonce.Delivery) error {
+	i, err := strconv.Atoi(strings.TrimPrefix(d.ID, "event-"))
+	d.Subject = strconv.Itoa(i / 5)
+	return err
+}
+
+// freezingEvent is the number of the event whose handler stops the process of an "inbox that freezes".
+const freezingEvent = 101
 
 // A replica is a receiver process on a port that outlives it.
 type replica struct {
