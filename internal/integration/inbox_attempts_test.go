@@ -30,6 +30,7 @@ func TestInboxAttempts(t *testing.T) {
 		"an error after a commit fails at once":   errorAfterCommitFails,
 		"RetryAfter only lengthens the backoff":   retryAfterLengthens,
 		"OnFailed comes once, after the save":     onFailedComesOnce,
+		"an old lease changes nothing":            oldLeaseChangesNothing,
 		"a panic stops nothing":                   panicStopsNothing,
 		"a running entry can be deleted":          runningEntryCanBeDeleted,
 	})
@@ -239,6 +240,29 @@ func onFailedComesOnce(t *testing.T, s scene) {
 	assert.Equal(t, inbox.Failed, told[0].State)
 	assert.Equal(t, 3, told[0].Attempts)
 	assert.Contains(t, told[0].LastError, "down")
+}
+
+func oldLeaseChangesNothing(t *testing.T, s scene) {
+	var told atomic.Int64
+	tell := func(context.Context, inbox.Entry) { told.Add(1) }
+	opened, open := s.latch()
+	frozen := &runLog{then: func(context.Context, *hookonce.Delivery) error {
+		<-opened
+		return inbox.Permanent(errors.New("too late"))
+	}}
+	in := s.inbox(inbox.Config{Handler: frozen, Workers: 1, OnFailed: tell})
+	other := s.replica(inbox.Config{Handler: failsFor(map[string]error{"a": inbox.Permanent(errDown)}), OnFailed: tell})
+	s.put(in, "r", "a")
+	stop := in.run()
+	frozen.awaitRuns(t, 1)
+	s.skipWaits()
+	stopOther := other.run()
+	saved := in.await("a", inbox.Failed)
+	stopOther()
+	open()
+	stop()
+	assert.Equal(t, saved, s.expect(in, "a", inbox.Failed))
+	assert.EqualValues(t, 1, told.Load())
 }
 
 func panicStopsNothing(t *testing.T, s scene) {
