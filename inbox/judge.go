@@ -53,6 +53,9 @@ func (in *Inbox) judge(ctx context.Context, a *attempt, d *hookonce.Delivery, re
 	case hookonce.OutcomeRejected:
 		return r.failed(res.Err)
 	case hookonce.OutcomeStoreUnavailable: // if a commit went through all the same, the next attempt is a duplicate
+		if errors.Is(res.Err, hookonce.ErrNotClaimed) { // the store was too busy to start the handler
+			return a.postpone()
+		}
 	default:
 		if r.Committed = in.hasCommitted(ctx, a, d); r.Committed {
 			return r.failed(fmt.Errorf("the handler failed after it had committed, so a retry would skip it: finish its work by hand, or rerun it: %w", res.Err))

@@ -32,6 +32,7 @@ func TestInboxesOnPostgres(t *testing.T) {
 	playScenes(t, postgresKinds, map[string]func(*testing.T, scene){
 		"no receiver takes the last of the half": lastOfTheHalfStaysFree,
 		"two inboxes share the half":             inboxesShareTheHalf,
+		"a busy pool costs no attempt":           busyPoolCostsNoAttempt,
 		"a role needs only these privileges":     roleWithFewPrivileges,
 		"REPEATABLE READ may be the default": func(t *testing.T, s scene) {
 			execute(t, s.c, `DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = ''repeatable read''', current_database()); END $$`)
@@ -188,6 +189,25 @@ func inboxesShareTheHalf(t *testing.T, s scene) {
 	assert.Equal(t, 4, running)
 	open()
 	slow.awaitRuns(t, 10)
+}
+
+func busyPoolCostsNoAttempt(t *testing.T, s scene) {
+	s.c = s.pooled(t, 2)
+	opened, open := s.latch()
+	direct, rc := heldUntil(opened), newReceiver(t, hookonce.Lumeo{}, s.c.Store)
+	in := s.inbox(inbox.Config{Handler: effectInTx(s.c, nil), Timeout: 500 * time.Millisecond, MaxAttempts: 1})
+	s.put(in, "r|s", "a", "b")
+	var receiving sync.WaitGroup
+	receiving.Go(func() { receive(t, rc, payout(), s.c.Records.InTx(direct)) })
+	direct.awaitRuns(t, 1)
+	s.drain(in)
+	assert.Zero(t, s.expect(in, "a", inbox.Queued).Attempts)
+	s.expect(in, "b", inbox.Queued)
+	open()
+	receiving.Wait()
+	s.skipWaits()
+	s.drain(in)
+	s.expect(in, "a", inbox.Handled)
 }
 
 func roleWithFewPrivileges(t *testing.T, s scene) {
