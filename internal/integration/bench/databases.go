@@ -120,29 +120,12 @@ func parse[T any](body []byte) (v T) {
 // A database is a store, with the tables that the handlers and the hand-written code use.
 type database struct {
 	*servers.Connection
-	kind  string
-	stops *[]func()
+	kind string
 }
 
 func openSQL(kind string) (database, func()) {
 	c, stop := open(kind)
-	db := withTables(kind, c)
-	db.stops = &[]func(){stop}
-	return db, func() {
-		for _, stop := range *db.stops {
-			stop()
-		}
-	}
-}
-
-// beside returns a database for another River client. Only SQLite needs a second one.
-func (db database) beside() database {
-	if db.kind != "sqlite" {
-		return db
-	}
-	other, stop := openSQL(db.kind)
-	*db.stops = append(*db.stops, stop)
-	return other
+	return withTables(kind, c), stop
 }
 
 func withTables(kind string, c *servers.Connection) database {

@@ -2,19 +2,11 @@ package main
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"sync"
 	"time"
-
-	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	"github.com/riverqueue/river/rivermigrate"
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/inbox"
@@ -23,12 +15,6 @@ import (
 
 var quiet = slog.New(slog.DiscardHandler)
 
-func (b *bench) inbox() {
-	b.intake()
-	b.workingOff()
-	b.lookUps()
-}
-
 func (db database) inbox(c inbox.Config) *inbox.Inbox {
 	c.Logger = quiet
 	in := must(db.Inbox(c))
@@ -36,113 +22,66 @@ func (db database) inbox(c inbox.Config) *inbox.Inbox {
 	return in
 }
 
-// riverJob is what a user would queue on River directly.
-type riverJob struct {
-	ID   string `json:"id" river:"unique"`
-	Body []byte `json:"body"`
-}
-
-func (riverJob) Kind() string { return "webhook" }
-
-func newRiver[Tx any](driver riverdriver.Driver[Tx], c river.Config) *river.Client[Tx] {
-	must(must(rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})).Migrate(context.Background(), rivermigrate.DirectionUp, nil))
-	c.Logger = quiet
-	return must(river.NewClient(driver, &c))
-}
-
-func (db database) riverDriver() riverdriver.Driver[*sql.Tx] {
-	if db.kind == "sqlite" {
-		return riversqlite.New(db.DB)
-	}
-	return riverdatabasesql.New(db.DB)
-}
-
-func insertUnique[Tx any](driver riverdriver.Driver[Tx]) func(context.Context, string, []byte) {
-	client := newRiver(driver, river.Config{})
-	return func(ctx context.Context, id string, body []byte) {
-		expect(must(client.Insert(ctx, riverJob{id, body}, &river.InsertOpts{UniqueOpts: river.UniqueOpts{ByArgs: true}})).UniqueSkippedAsDuplicate, false)
-	}
-}
-
 func (b *bench) intake() {
 	b.compareSQL("The inbox's intake, against verifying and River's Insert with unique arguments", func(db database, p provider) (_, _ http.Handler) {
-		own := db.beside()
-		insert := insertUnique(own.riverDriver())
-		if own.Pool != nil {
-			insert = insertUnique(riverpgxv5.New(own.Pool))
-		}
-		return p.mount(db, db.inbox(inbox.Config{})), p.verifyOnly(insert)
+		return p.mount(db, db.inbox(inbox.Config{})), p.verifyOnly(db.riverInsert())
 	})
 }
 
-const backlog = 10_000
-
-// inBackground runs the inbox until the returned function is called.
-func inBackground(in *inbox.Inbox) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { check(in.Run(ctx)) })
-	return func() { cancel(); running.Wait() }
-}
-
-// drainTime is the time for each entry until n effects are there.
-func (db database) drainTime(n int) nanos {
-	began := time.Now()
-	for done := 0; done < n; time.Sleep(20 * time.Millisecond) {
-		check(db.DB.QueryRow(`SELECT count(*) FROM ledger`).Scan(&done))
+// workingOff is a side that drains a backlog of Lumeus transfers, each with a subject of its own.
+func (db database) workingOff(inTx bool, entries int) side {
+	c, ctx := inbox.Config{Handler: router(nil), Workers: 10, OnResult: func(_ context.Context, r hookonce.Result) { check(r.Err) }}, context.Background()
+	if inTx {
+		c.Handler = db.effects()
 	}
-	return nanos(time.Since(began)) / nanos(n)
-}
-
-// riverDrainTime is River with ten workers and its default pace. Each job commits its effect and its end together.
-// That pace is steady, so a short backlog shows it.
-func (db database) riverDrainTime() nanos {
-	const jobs = 500
-	ctx, workers := context.Background(), river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[riverJob]) error {
-		tx := must(db.DB.BeginTx(ctx, nil))
-		must(tx.ExecContext(ctx, effect, job.Args.ID))
-		must(river.JobCompleteTx[riverdriver.Driver[*sql.Tx]](ctx, tx, job))
-		return tx.Commit()
-	}))
-	client := newRiver(db.riverDriver(), river.Config{Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}}})
-	for i, r := range lumeusProvider.newEvents(jobs) {
-		must(client.Insert(ctx, riverJob{fmt.Sprint(i), r.body}, nil))
+	in, rc := db.inbox(c), must(hookonce.NewReceiver(lumeusProvider.config(db.Store)))
+	return func() func() {
+		requests := lumeusProvider.newEvents(entries)
+		share(entries, 64, func(_, i int) { check(rc.Receive(ctx, requests[i].header, requests[i].body, in).Err) })
+		return func() { check(in.Drain(ctx)) }
 	}
-	check(client.Start(ctx))
-	defer func() { check(client.Stop(ctx)) }()
-	return db.drainTime(jobs)
 }
 
-func (b *bench) workingOff() {
-	b.table("Working off 10,000 entries under InTx", "Database", "Time per entry", "Speed against River with its defaults", "From the 204 to the handler, when idle")
+var ways = map[bool]string{true: "`InTx`", false: "A plain handler"}
+
+// fewer is b with fewer rounds, for a pass that takes long.
+func (b *bench) fewer() *bench {
+	few := *b
+	few.rounds = min(b.rounds, 5)
+	return &few
+}
+
+func (b *bench) working() {
+	const entries = 4000
+	b.table("Working off 4,000 entries with ten workers", "Database", "Handler", "Time per entry", "Speed against River at its fastest pace")
+	for _, kind := range sqlKinds {
+		for _, inTx := range []bool{true, false} {
+			db, stop := openSQL(kind)
+			t := b.fewer().medians(entries, db.workingOff(inTx, entries), db.riverWorkingOff(inTx, entries))
+			b.row(kind, ways[inTx], t[0].String(), ratio(t[1], t[0]))
+			stop()
+		}
+	}
+
+	b.table("From the 204 to the handler, when idle", "Database", "Time")
 	for _, kind := range sqlKinds {
 		db, stop := openSQL(kind)
-		ctx, handled := context.Background(), make(chan time.Time, 2*backlog)
-		in := db.inbox(inbox.Config{Handler: db.effects(), OnResult: func(_ context.Context, r hookonce.Result) {
-			check(r.Err)
-			handled <- time.Now().Add(-r.Duration)
-		}})
-		rc, requests := must(hookonce.NewReceiver(lumeusProvider.config(db.Store))), lumeusProvider.newEvents(backlog+b.rounds)
-		send := func(_, i int) { check(rc.Receive(ctx, requests[i].header, requests[i].body, in).Err) }
-		share(backlog, 64, send)
-		stopWorkers := inBackground(in)
-		ours := db.drainTime(backlog)
-		for range backlog {
-			<-handled
-		}
+		ctx, cancel := context.WithCancel(context.Background())
+		began := make(chan time.Time, 1)
+		in := db.inbox(inbox.Config{Handler: db.effects(), OnResult: func(_ context.Context, r hookonce.Result) { began <- time.Now().Add(-r.Duration) }})
+		var running sync.WaitGroup
+		running.Go(func() { check(in.Run(ctx)) })
+		rc := must(hookonce.NewReceiver(lumeusProvider.config(db.Store)))
 		var delays []nanos
-		for i := range b.rounds {
-			time.Sleep(330 * time.Millisecond)
-			send(0, backlog+i)
+		for _, r := range lumeusProvider.newEvents(b.rounds) {
+			time.Sleep(70 * time.Millisecond)
+			check(rc.Receive(ctx, r.header, r.body, in).Err)
 			answered := time.Now()
-			delays = append(delays, nanos((<-handled).Sub(answered)))
+			delays = append(delays, nanos((<-began).Sub(answered)))
 		}
-		stopWorkers()
-		stop()
-
-		db, stop = openSQL(kind)
-		b.row(kind, ours.String(), ratio(db.riverDrainTime(), ours), median(delays).String())
+		cancel()
+		running.Wait()
+		b.row(kind, median(delays).String())
 		stop()
 	}
 }

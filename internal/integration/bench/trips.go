@@ -6,44 +6,94 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/internal/integration/servers"
 	"github.com/hookonce/hookonce/store/sqlstore"
 )
 
-// countingConn counts writes. pgx makes one for each round trip.
-type countingConn struct {
-	net.Conn
-	writes *atomic.Int64
+// A wire counts the round trips to PostgreSQL, and can delay each.
+type wire struct {
+	trips atomic.Int64
+	delay atomic.Int64 // nanoseconds
 }
 
-func (c countingConn) Write(p []byte) (int, error) {
-	c.writes.Add(1)
+type wiredConn struct {
+	net.Conn
+	*wire
+}
+
+// Write is called by pgx once for each round trip.
+func (c wiredConn) Write(p []byte) (int, error) {
+	c.trips.Add(1)
+	time.Sleep(time.Duration(c.delay.Load()))
 	return c.Conn.Write(p)
+}
+
+func openWired() (database, *wire, func()) {
+	server, w := must(servers.Postgres()), new(wire)
+	config := must(pgx.ParseConfig(servers.PostgresURL(server.Addr, "postgres")))
+	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return wiredConn{conn, w}, err
+	}
+	pool := stdlib.OpenDB(*config)
+	pool.SetMaxOpenConns(32)
+	pool.SetMaxIdleConns(32)
+	store := sqlstore.Postgres(pool)
+	check(store.Migrate(context.Background()))
+	return withTables("postgres", &servers.Connection{Store: store, Records: store, SQL: store, DB: pool}), w, func() {
+		check(pool.Close())
+		server.Close()
+	}
+}
+
+// cost returns the round trips and commits of a pass, for each of its operations.
+func (w *wire) cost(db database, prepare side, ops int) []string {
+	prepare()() // opens connections and prepares statements
+	pass, commits, sent := prepare(), nextCommit(db.DB), w.trips.Load()
+	pass()
+	each := func(n int64) string { return fmt.Sprintf("%.2f", float64(n)/float64(ops)) }
+	return []string{each(w.trips.Load() - sent), each(nextCommit(db.DB) - commits)}
+}
+
+// latency is the inbox and River on a database that is a millisecond away.
+func (b *bench) latency() {
+	b.table("The inbox on PostgreSQL, with 1 ms added to each round trip", "Work", "Round trips", "Commits", "River's round trips", "Commits", "Time", "Speed against River")
+	compare := func(work string, ops int, sides func(database) (ours, theirs side)) {
+		db, w, stop := openWired()
+		defer stop()
+		w.delay.Store(int64(time.Millisecond))
+		ours, theirs := sides(db)
+		cells := slices.Concat([]string{work}, w.cost(db, ours, ops), w.cost(db, theirs, ops))
+		t := b.fewer().medians(ops, ours, theirs)
+		b.row(append(cells, t[0].String(), ratio(t[1], t[0]))...)
+	}
+	p := lumeusProvider
+	for _, callers := range []int{1, 64} {
+		compare(fmt.Sprintf("Intake, %d at once", callers), requestsPerPass(callers), func(db database) (_, _ side) {
+			return p.posting(p.mount(db, db.inbox(inbox.Config{})), callers), p.posting(p.verifyOnly(db.riverInsert()), callers)
+		})
+	}
+	const entries = 1000
+	for _, inTx := range []bool{true, false} {
+		compare("Working off: "+ways[inTx], entries, func(db database) (_, _ side) {
+			return db.workingOff(inTx, entries), db.riverWorkingOff(inTx, entries)
+		})
+	}
 }
 
 // trips counts what costs most on a database across a network.
 func (b *bench) trips() {
 	b.table("Round trips and commits for one event, on PostgreSQL", "Way", "Provider", "Round trips, 1 caller", "Commits", "Round trips, 64 callers", "Commits")
-	server := must(servers.Postgres())
-	defer server.Close()
-	var writes atomic.Int64
-	config := must(pgx.ParseConfig(servers.PostgresURL(server.Addr, "postgres")))
-	config.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
-		return countingConn{conn, &writes}, err
-	}
-	pool := stdlib.OpenDB(*config)
-	defer pool.Close()
-	pool.SetMaxOpenConns(32)
-	pool.SetMaxIdleConns(32)
-	store := sqlstore.Postgres(pool)
-	check(store.Migrate(context.Background()))
-	db := withTables("postgres", &servers.Connection{Store: store, Records: store, SQL: store, DB: pool})
+	db, w, stop := openWired()
+	defer stop()
 
 	for _, p := range providers[:2] {
 		for _, way := range []struct {
@@ -57,12 +107,7 @@ func (b *bench) trips() {
 		} {
 			cells := []string{way.name, p.name}
 			for _, callers := range []int{1, 64} {
-				prepare := p.posting(way.handler, callers)
-				prepare()() // opens connections and prepares statements
-				pass, commits, sent := prepare(), nextCommit(pool), writes.Load()
-				pass()
-				each := func(n int64) string { return fmt.Sprintf("%.2f", float64(n)/float64(requestsPerPass(callers))) }
-				cells = append(cells, each(writes.Load()-sent), each(nextCommit(pool)-commits))
+				cells = append(cells, w.cost(db, p.posting(way.handler, callers), requestsPerPass(callers))...)
 			}
 			b.row(cells...)
 		}
