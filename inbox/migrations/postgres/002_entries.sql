@@ -58,18 +58,22 @@ CREATE TABLE hookonce_pauses (
     receiver text COLLATE "C" PRIMARY KEY -- '': all
 );
 
--- PostgreSQL keeps a plan that scans a small table until it next analyses that table, which can be a
--- minute into a burst. Busy workers call this, so that a table is analysed each time it has doubled.
+-- PostgreSQL keeps a plan that suits a small table until it next analyses that table, which can be a
+-- minute into a burst. Busy workers call this, so that a small table is analysed each time it has doubled.
+-- The lines are counted too, because they fill the same pages again.
 CREATE FUNCTION hookonce_analyze() RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
-    grown regclass;
+    t record;
 BEGIN
-    FOR grown IN
-        SELECT oid FROM pg_class
-        WHERE oid IN ('hookonce_lines'::regclass, 'hookonce_entries'::regclass, 'hookonce_deliveries'::regclass)
-        AND relpages < 1000 AND pg_relation_size(oid) / current_setting('block_size')::integer > 2 * relpages + 8
+    FOR t IN
+        SELECT oid::regclass AS name, relpages, reltuples FROM pg_class
+        WHERE oid IN ('hookonce_lines'::regclass, 'hookonce_entries'::regclass, 'hookonce_deliveries'::regclass) AND reltuples < 10000
     LOOP
-        EXECUTE format('ANALYZE (SKIP_LOCKED) %s', grown);
+        IF pg_relation_size(t.name) / current_setting('block_size')::integer > 2 * t.relpages + 8
+            OR t.name = 'hookonce_lines'::regclass AND EXISTS (SELECT FROM hookonce_lines OFFSET (2 * t.reltuples + 200)::bigint)
+        THEN
+            EXECUTE format('ANALYZE (SKIP_LOCKED) %s', t.name);
+        END IF;
     END LOOP;
 END $$;
 
