@@ -32,7 +32,7 @@
 // # Other packages
 //
 // Packages event/lumeo, event/luma and event/lumeus have the topics and payload types.
-// Package schemes has Standard Webhooks, Stripe, GitHub, Shopify and Slack. Module inbox
+// Package schemes has Standard Webhooks, Stripe, GitHub, Shopify and Slack. Package inbox
 // stores each event, answers, and runs your handler later. Package hooktest signs
 // requests for your tests.
 //

@@ -98,7 +98,7 @@ func (in *Inbox) changeOne(ctx context.Context, a action, key string) error {
 
 func (in *Inbox) changeAll(ctx context.Context, a action, f Filter) (int, error) {
 	c, err := f.condition()
-	if err == nil && len(c.args) == 0 {
+	if err == nil && c.sql == "true" {
 		err = errors.New("the filter is empty, and would match every entry: set at least one field")
 	}
 	if err != nil {

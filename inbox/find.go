@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,13 +51,22 @@ func (f Filter) condition() (condition, error) {
 		return condition{}, fmt.Errorf("there is no state %q: the states are %v", f.State, States())
 	}
 	c := condition{sql: "true"}
+	if f.state() != "" { // as a parameter, it would get a plan that suits the commonest state
+		c.sql += " AND state = '" + string(f.state()) + "'"
+	}
+	if typed := key.Subject(cmp.Or(strings.TrimSpace(f.Subject), f.Subject)); typed != key.Subject(f.Subject) {
+		// White space around it may be a slip, or part of a subject that was hashed for that reason.
+		c = c.and("subject IN ($%d, '"+key.Subject(f.Subject)+"')", typed)
+	} else if typed != "" {
+		c = c.and("subject = $%d", typed)
+	}
 	if f.Key != "" {
 		source, id := key.Split(key.Text(f.Key))
 		c = c.and("source = $%d", source).and("event_id = $%d", id)
 	}
 	for _, equal := range [][2]string{
-		{"state", string(f.state())}, {"event_id", f.eventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
-		{"subject", key.Subject(f.Subject)}, {"type", typeColumn(strings.TrimSpace(f.Type))},
+		{"event_id", f.eventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
+		{"type", typeColumn(strings.TrimSpace(f.Type))},
 	} {
 		if equal[1] != "" {
 			c = c.and(equal[0]+" = $%d", key.Text(equal[1]))

@@ -1,5 +1,5 @@
-// Command demo shows the inbox on a temporary SQLite file. A handler fails for
-// good, is mended, and the event is retried.
+// Command demo shows the inbox on a temporary SQLite file. Three related events run in
+// order. Then a handler fails for good, is mended, and the event is retried.
 package main
 
 import (
@@ -13,8 +13,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	_ "modernc.org/sqlite"
@@ -33,58 +31,66 @@ func main() {
 }
 
 func run(dir string, out io.Writer) {
-	ctx, stop := context.WithTimeout(context.Background(), time.Minute)
+	ctx := context.Background()
 	db := must(sql.Open("sqlite", "file:"+url.PathEscape(filepath.Join(dir, "demo.db"))+"?_pragma=busy_timeout(2000)&_pragma=journal_mode(WAL)&_txlock=immediate"))
 	defer db.Close()
 	must(db.Exec(`CREATE TABLE ledger (payment_id TEXT)`))
 	store, quiet := sqlstore.SQLite(db), slog.New(slog.DiscardHandler)
+	say := func(step, format string, args ...any) {
+		_, _ = fmt.Fprintf(out, "  %-20s %s\n", step, fmt.Sprintf(format, args...))
+	}
 
-	var mended atomic.Bool
-	events := hookonce.NewRouter()
-	hookonce.On(events, lumeo.PayoutSettled, func(ctx context.Context, e hookonce.Event[lumeo.Payout]) error {
+	calendar := hookonce.NewRouter()
+	calendar.Fallback(func(_ context.Context, d *hookonce.Delivery) error {
+		say("handled", "%s, about %s", d.Type, d.Subject)
+		return nil
+	})
+	payouts, mended := hookonce.NewRouter(), false
+	hookonce.On(payouts, lumeo.PayoutSettled, func(ctx context.Context, e hookonce.Event[lumeo.Payout]) error {
 		_, err := store.Tx(ctx).ExecContext(ctx, `INSERT INTO ledger VALUES ($1)`, e.Data.PaymentID)
-		if !mended.Load() {
+		if !mended {
 			return errors.New("a bug in the handler") // the row above is rolled back
 		}
 		return err
 	})
 	in := must(inbox.New(store, inbox.Config{
-		Handler: store.InTx(events), MaxAttempts: 3, Backoff: func(int) time.Duration { return 0 }, Logger: quiet,
+		Handler:     hookonce.ByReceiver{"calendar": calendar, "payouts": store.InTx(payouts)},
+		MaxAttempts: 3, Backoff: func(int) time.Duration { return 0 }, Logger: quiet,
 	}))
 	check(in.Migrate(ctx))
-	var workers sync.WaitGroup
-	workers.Go(func() { check(in.Run(ctx)) })
-	defer workers.Wait()
-	defer stop()
 
-	scheme := hookonce.Lumeo{}
-	rc := must(hookonce.NewReceiver(hookonce.Config{Name: "payouts", Scheme: scheme, Secrets: []string{hooktest.Secret}, Store: store, Logger: quiet}))
-	headers, body, err := hooktest.NewEvent(scheme, hooktest.Secret, hooktest.Sample(scheme, lumeo.PayoutSettled)).Sign()
-	check(err)
-	say := func(step, format string, args ...any) {
-		_, _ = fmt.Fprintf(out, "  %-20s %s\n", step, fmt.Sprintf(format, args...))
+	send := func(name string, scheme hookonce.Scheme, topic string) hookonce.Result {
+		rc := must(hookonce.NewReceiver(hookonce.Config{Name: name, Scheme: scheme, Secrets: []string{hooktest.Secret}, Store: store, Logger: quiet}))
+		headers, body, err := hooktest.NewEvent(scheme, hooktest.Secret, hooktest.Sample(scheme, topic)).Sign()
+		check(err)
+		res := rc.Receive(ctx, headers, body, in)
+		check(res.Err)
+		return res
 	}
-	await := func(step, id string, want inbox.State) inbox.Entry {
-		for ; ; time.Sleep(10 * time.Millisecond) {
-			if entry := must(in.Find(ctx, id))[0]; entry.State == want {
-				var rows int
-				check(db.QueryRow(`SELECT count(*) FROM ledger`).Scan(&rows))
-				say(step, "%s, attempts: %d, rows in the ledger: %d", entry.State, entry.Attempts, rows)
-				return entry
-			}
-		}
+	work := func(step, id string) inbox.Entry {
+		check(in.Drain(ctx)) // a service calls Run
+		var rows int
+		check(db.QueryRow(`SELECT count(*) FROM ledger`).Scan(&rows))
+		entry := must(in.Find(ctx, id))[0]
+		say(step, "%s, attempts: %d, rows in the ledger: %d", entry.State, entry.Attempts, rows)
+		return entry
 	}
 
-	_, _ = fmt.Fprintln(out, "\nThe inbox, on a temporary SQLite file")
-	res := rc.Receive(ctx, headers, body, in)
-	check(res.Err)
+	_, _ = fmt.Fprintln(out, "\nThe inbox, on a temporary SQLite file: one guest's events wait, and ten workers run them in order")
+	for _, topic := range []string{"guest.registered", "ticket.registered", "guest.refunded"} {
+		say("stored", "%s, %d", topic, send("calendar", hookonce.Luma{}, topic).Status)
+	}
+	check(in.Drain(ctx))
+
+	_, _ = fmt.Fprintln(out, "\nThe inbox keeps an event that fails")
+	res := send("payouts", hookonce.Lumeo{}, "payout.settled")
 	say("a payout comes", "%d, stored", res.Status)
-	entry := await("the handler fails", res.Delivery.ID, inbox.Failed)
+	entry := work("the handler fails", res.Delivery.ID)
 	say("the entry is kept", "%s: %s", entry.Key, entry.LastError)
-	mended.Store(true)
+	mended = true
 	check(in.Retry(ctx, entry.Key))
-	await("mended and retried", res.Delivery.ID, inbox.Handled)
-	res = rc.Receive(ctx, headers, body, in)
+	work("mended and retried", res.Delivery.ID)
+	res = send("payouts", hookonce.Lumeo{}, "payout.settled")
 	say("it comes again", "%d, %s", res.Status, res.Outcome)
 }
 

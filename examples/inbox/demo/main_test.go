@@ -4,11 +4,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/require"
+	"github.com/stretchr/testify/assert"
 )
 
 func TestRun(t *testing.T) {
 	var out strings.Builder
 	run(t.TempDir(), &out)
-	require.Regexp(t, `(?s)204, stored.*failed, attempts: 3, rows in the ledger: 0.*handled, attempts: 1, rows in the ledger: 1.*204, duplicate`, out.String())
+	assert.Regexp(t, `handled +guest.registered, about gst-.*\n +handled +ticket.registered, .*\n +handled +guest.refunded, `, out.String())
+	assert.Regexp(t, `(?s)failed, attempts: 3, rows in the ledger: 0.*a bug in the handler.*handled, attempts: 1, rows in the ledger: 1.*204, duplicate`, out.String())
 }
