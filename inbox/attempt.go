@@ -1,12 +1,9 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -66,7 +63,7 @@ func (in *Inbox) attempt(ctx context.Context, a *attempt) result {
 	}
 	res := in.runHandler(ctx, a, d, limit)
 	if in.config.OnResult != nil {
-		in.protect(ctx, "OnResult", func() { in.config.OnResult(ctx, res) })
+		in.callHook(ctx, "OnResult", statementTimeout, func() { in.config.OnResult(ctx, res) })
 	}
 	return in.judge(ctx, a, d, res)
 }
@@ -118,38 +115,6 @@ func finishes(done <-chan struct{}, within time.Duration) bool {
 	}
 }
 
-// announceFailure logs an entry that has been saved as failed, and calls OnFailed. It waits for that no longer than for a handler.
-func (in *Inbox) announceFailure(ctx context.Context, id int64) {
-	limit := cmp.Or(in.config.Timeout, defaultTimeout) + statementTimeout
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for e, err := range in.List(ctx, Filter{id: id, State: Failed}) {
-		if err != nil {
-			in.logger().ErrorContext(ctx, "a webhook has failed, and the inbox could not read its entry", "error", err.Error())
-			return
-		}
-		in.logger().ErrorContext(ctx, "webhook failed, and will not be tried again until you retry it", "key", e.Key, "error", e.LastError)
-		if in.config.OnFailed != nil {
-			returned := make(chan struct{})
-			go func() {
-				defer close(returned)
-				in.protect(ctx, "OnFailed", func() { in.config.OnFailed(ctx, e) })
-			}()
-			finishes(returned, limit+grace)
-		}
-	}
-}
-
-// protect keeps a panic in one of the user's hooks from stopping the inbox.
-func (in *Inbox) protect(ctx context.Context, hook string, call func()) {
-	defer func() {
-		if value := recover(); value != nil {
-			in.logger().ErrorContext(ctx, "a hook of the inbox panicked", "hook", hook, "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
-		}
-	}()
-	call()
-}
-
 // hasCommitted reports whether a failed handler had committed its event's record, with CompleteTx or by committing InTx's transaction.
 func (in *Inbox) hasCommitted(ctx context.Context, a *attempt, d *hookonce.Delivery) bool {
 	ctx, cancel := context.WithDeadline(ctx, a.ends)
@@ -180,24 +145,3 @@ func (s leaseStore) Claim(ctx context.Context, key, _ string, _ time.Duration) (
 
 func (leaseStore) Complete(context.Context, string, time.Duration) error { return nil }
 func (leaseStore) Release(context.Context, string, string) error         { return nil }
-
-// attemptLog drops the worker's line about an attempt that was left behind, and its later warnings that a type has no handler.
-type attemptLog struct{ in *Inbox }
-
-func (l attemptLog) Enabled(ctx context.Context, level slog.Level) bool {
-	a, ok := ctx.Value(attemptKey{}).(*attempt)
-	dropped := ok && (a.late.Load() || a.misses > 0 && level == slog.LevelWarn)
-	return !dropped && l.in.logger().Enabled(ctx, level)
-}
-
-func (l attemptLog) Handle(ctx context.Context, r slog.Record) error {
-	return l.in.logger().Handler().Handle(ctx, r)
-}
-
-func (l attemptLog) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return l.in.logger().Handler().WithAttrs(attrs)
-}
-
-func (l attemptLog) WithGroup(name string) slog.Handler {
-	return l.in.logger().Handler().WithGroup(name)
-}

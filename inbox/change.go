@@ -104,6 +104,7 @@ func (in *Inbox) changeAll(ctx context.Context, a action, f Filter) (int, error)
 	if err != nil {
 		return 0, explain(a.name, err)
 	}
+	a.takes += f.inState() // an entry can leave that state after its page has been read
 	n, err := in.act(ctx, a, c)
 	return n, explain(a.name, err)
 }
@@ -129,7 +130,7 @@ func (in *Inbox) act(ctx context.Context, a action, c condition) (changed int, e
 			return changed, err
 		}
 		list, _ := json.Marshal(ids) // numbers cannot fail
-		n, err := apply(ctx, in.db, p, []any{string(list)}, scanOne[int])
+		n, _, err := apply(ctx, in.db, p, []any{string(list)}, scanOne[int])
 		if err != nil {
 			return changed, err
 		}

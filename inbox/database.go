@@ -127,14 +127,14 @@ func (c change) plan() plan {
 	return p
 }
 
-// apply commits a change, and returns its report.
-func apply[T any](ctx context.Context, db *database, p plan, args []any, scan func(sqldb.Row, *T) error) (report []T, err error) {
+// apply commits a change, and returns its report. now is no later than the change's {now}.
+func apply[T any](ctx context.Context, db *database, p plan, args []any, scan func(sqldb.Row, *T) error) (report []T, now time.Time, err error) {
 	templates := []string{p.postgres}
 	if db.IsSQLite() {
 		templates = p.sqlite
 	}
 	err = db.Write(ctx, func(q sqldb.Querier) (err error) {
-		now := time.Now()
+		now = time.Now()
 		query, queryArgs := db.spell(templates[0], now, args)
 		if report, err = collect(ctx, q, query, queryArgs, scan); err != nil || len(report) == 0 {
 			return err
@@ -148,9 +148,9 @@ func apply[T any](ctx context.Context, db *database, p plan, args []any, scan fu
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, now, err
 	}
-	return report, nil
+	return report, now, nil
 }
 
 func explain(call string, err error) error {

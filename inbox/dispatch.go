@@ -252,7 +252,7 @@ func (d *dispatcher) save() error {
 			if slices.Contains(report, released{ready: r.Line}) {
 				d.markReady(r.receiver)
 			}
-			if r.State == Failed && slices.Contains(report, released{saved: r.ID}) {
+			if r.State == Failed && slices.Contains(report, released{saved: r.ID, token: r.Token}) {
 				d.hooks++
 				go func() {
 					defer func() { d.hookEnded <- struct{}{} }()

@@ -67,9 +67,8 @@ func (db *database) load(ctx context.Context, id int64, s *stored) error {
 	if s.delivery != nil {
 		return nil
 	}
-	found, err := read(ctx, db, `SELECT delivery, body FROM {deliveries} WHERE id = $1`, []any{id}, func(row sqldb.Row, s *stored) error {
-		return row.Scan(&s.delivery, &s.body)
-	})
+	found, err := read(ctx, db, `SELECT coalesce(delivery, ''), body FROM {entries} e LEFT JOIN {deliveries} d ON d.id = e.id WHERE e.id = $1`, []any{id},
+		func(row sqldb.Row, s *stored) error { return row.Scan(&s.delivery, &s.body) })
 	switch {
 	case err != nil:
 		return err

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +21,7 @@ type Filter struct {
 	State    State
 	Receiver string // the receiver's name
 	Tenant   string
-	Subject  string
+	Subject  string // It is not trimmed, because white space can be part of it.
 	Type     string
 	// Since and Until limit when the entry came. Since is included, and Until is not.
 	Since, Until time.Time
@@ -46,27 +45,26 @@ func (c condition) and(test string, arg any) condition {
 
 func (f Filter) state() State { return State(strings.ToLower(strings.TrimSpace(string(f.State)))) }
 
+// inState spells a known state out. As a parameter, it would get the plan that suits the commonest one.
+func (f Filter) inState() string {
+	if f.state() == "" {
+		return ""
+	}
+	return " AND state = '" + string(f.state()) + "'"
+}
+
 func (f Filter) condition() (condition, error) {
 	if f.state() != "" && !slices.Contains(States(), f.state()) {
 		return condition{}, fmt.Errorf("there is no state %q: the states are %v", f.State, States())
 	}
-	c := condition{sql: "true"}
-	if f.state() != "" { // as a parameter, it would get a plan that suits the commonest state
-		c.sql += " AND state = '" + string(f.state()) + "'"
-	}
-	if typed := key.Subject(cmp.Or(strings.TrimSpace(f.Subject), f.Subject)); typed != key.Subject(f.Subject) {
-		// White space around it may be a slip, or part of a subject that was hashed for that reason.
-		c = c.and("subject IN ($%d, '"+key.Subject(f.Subject)+"')", typed)
-	} else if typed != "" {
-		c = c.and("subject = $%d", typed)
-	}
+	c := condition{sql: "true" + f.inState()}
 	if f.Key != "" {
 		source, id := key.Split(key.Text(f.Key))
 		c = c.and("source = $%d", source).and("event_id = $%d", id)
 	}
 	for _, equal := range [][2]string{
 		{"event_id", f.eventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
-		{"type", typeColumn(strings.TrimSpace(f.Type))},
+		{"subject", key.Subject(f.Subject)}, {"type", typeColumn(strings.TrimSpace(f.Type))},
 	} {
 		if equal[1] != "" {
 			c = c.and(equal[0]+" = $%d", key.Text(equal[1]))

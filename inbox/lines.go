@@ -97,11 +97,14 @@ type lease struct {
 func (l *lease) isSuspect() bool { return l.id != 0 && l.unended >= suspectAfter }
 
 func (db *database) lease(ctx context.Context, receiver, afterTenant string, n int, length time.Duration) ([]lease, error) {
-	token, ends := rand.Int64()^time.Now().UnixNano(), time.Now().Add(length)
-	return apply(ctx, db, db.plans.lease, []any{receiver, afterTenant, n, token, length.Microseconds()}, func(row sqldb.Row, l *lease) error {
-		l.token, l.receiver, l.ends = token, receiver, ends
+	token := rand.Int64() ^ time.Now().UnixNano()
+	leases, began, err := apply(ctx, db, db.plans.lease, []any{receiver, afterTenant, n, token, length.Microseconds()}, func(row sqldb.Row, l *lease) error {
 		return row.Scan(&l.line, &l.tenant, &l.id, &l.state, &l.attempts, &l.unended, &l.misses, &l.moved, &l.neverFailed, &l.delivery, &l.body)
 	})
+	for i := range leases {
+		leases[i].token, leases[i].receiver, leases[i].ends = token, receiver, began.Add(length)
+	}
+	return leases, err
 }
 
 // countUnended counts a suspect's attempt just before it runs. A lease does not, since a suspect may have to wait for another.
@@ -141,7 +144,7 @@ func releaseLines() change {
 					{now} + CAST(value ->> 'wait' AS bigint) AS due_at, value
 				FROM {each}($1) LIMIT 32
 			), ended AS (
-				SELECT id, line FROM {entries} WHERE id IN [SELECT id FROM results] AND lease IN [SELECT lease FROM results]
+				SELECT id, lease FROM {entries} WHERE id IN [SELECT id FROM results] AND lease IN [SELECT lease FROM results]
 				AND (id, lease) IN (SELECT id, lease FROM results) ORDER BY id {lock}
 			), held AS (
 				SELECT line, touched, ` + head(others) + ` AS head,
@@ -158,7 +161,7 @@ func releaseLines() change {
 					) due) END AS wake_at
 				FROM held
 			)`,
-		report: `SELECT id, '' FROM ended UNION ALL SELECT 0, CASE WHEN wake_at <= {now} THEN line ELSE '' END FROM next`,
+		report: `SELECT id, lease, '' FROM ended UNION ALL SELECT 0, 0, CASE WHEN wake_at <= {now} THEN line ELSE '' END FROM next`,
 		steps: []string{`
 			DELETE FROM {lines} WHERE line IN [SELECT line FROM next WHERE wake_at IS NULL]`, `
 			UPDATE {lines} AS l SET lease = NULL, place = coalesce(head, place), wake_at = CASE WHEN next.wake_at > {now} THEN next.wake_at END
@@ -174,8 +177,8 @@ func releaseLines() change {
 
 // released is one row of what release reports: an entry that was saved, or a line that is ready again.
 type released struct {
-	saved int64
-	ready string
+	saved, token int64
+	ready        string
 }
 
 func (db *database) release(ctx context.Context, results []result) ([]released, error) {
@@ -183,7 +186,8 @@ func (db *database) release(ctx context.Context, results []result) ([]released, 
 	if err != nil {
 		return nil, err
 	}
-	return apply(ctx, db, db.plans.release, []any{string(text)}, func(row sqldb.Row, r *released) error { return row.Scan(&r.saved, &r.ready) })
+	report, _, err := apply(ctx, db, db.plans.release, []any{string(text)}, func(row sqldb.Row, r *released) error { return row.Scan(&r.saved, &r.token, &r.ready) })
+	return report, err
 }
 
 const maxWoken = 1000
@@ -205,7 +209,7 @@ func wakeLines() change {
 
 // wake reports whether more lines may be due.
 func (db *database) wake(ctx context.Context) (more bool, err error) {
-	woken, err := apply(ctx, db, db.plans.wake, nil, scanOne[int])
+	woken, _, err := apply(ctx, db, db.plans.wake, nil, scanOne[int])
 	return len(woken) > 0 && woken[0] >= maxWoken, err
 }
 

@@ -352,3 +352,23 @@ func TestDrainEndsWithItsContext(t *testing.T) {
 	s.expect(in, "a", inbox.Handled)
 	s.expect(in, "b", inbox.Queued)
 }
+
+func TestAHookThatHangsHoldsUpNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScene(t, newBackend(t, "sqlite"))
+		never, _ := s.latch()
+		in := s.inbox(inbox.Config{Workers: 1, Handler: new(counter), OnResult: func(context.Context, hookonce.Result) { <-never }})
+		s.put(in, "shop", "1", "2")
+		s.drain(in)
+		assert.Equal(t, 1, s.expect(in, "2", inbox.Handled).Attempts)
+	})
+}
+
+func TestAnEntryWhoseDeliveryIsGoneFails(t *testing.T) {
+	s := newScene(t, newBackend(t, "sqlite"))
+	in := s.inbox(inbox.Config{Handler: new(counter)})
+	s.put(in, "shop", "1")
+	execute(t, s.c, `DELETE FROM `+s.table("deliveries"))
+	s.drain(in)
+	assert.Contains(t, s.expect(in, "1", inbox.Failed).LastError, "cannot read the entry")
+}
