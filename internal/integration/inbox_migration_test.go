@@ -30,7 +30,7 @@ const riverRelease = "52a6724"
 const markFormat1 = `CREATE TABLE IF NOT EXISTS hookonce_inbox (version integer PRIMARY KEY); INSERT INTO hookonce_inbox VALUES (1);`
 
 func buildFormat1(t *testing.T) (program string) {
-	dir := filepath.Join(checkout(t, riverRelease), "internal", "integration", "format1")
+	dir := filepath.Join(checkout(t, riverRelease), "examples", "inbox", "format1")
 	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
 	return buildProgram(t, dir, "GOWORK=off")
 }

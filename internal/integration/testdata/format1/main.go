@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"log"
@@ -14,10 +15,14 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib"
+	_ "modernc.org/sqlite"
+
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/hooktest"
 	"github.com/hookonce/hookonce/inbox"
-	"github.com/hookonce/hookonce/internal/integration/servers"
+	"github.com/hookonce/hookonce/store/sqlstore"
 )
 
 func must[T any](v T, err error) T {
@@ -31,10 +36,22 @@ func check(err error) {
 	}
 }
 
+func open(kind, source string, config inbox.Config) (hookonce.Store, *inbox.Inbox) {
+	driver, newStore := "pgx", sqlstore.Postgres
+	switch kind {
+	case "pgx":
+		store := sqlstore.Pgx(must(pgxpool.New(context.Background(), source)))
+		return store, must(inbox.New(store, config))
+	case "sqlite":
+		driver, newStore = "sqlite", sqlstore.SQLite
+	}
+	store := newStore(must(sql.Open(driver, source)))
+	return store, must(inbox.New(store, config))
+}
+
 func main() {
 	ctx, finish := context.Background(), make(chan struct{})
-	c := must(servers.Open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE")))
-	in := must(c.Inbox(inbox.Config{
+	store, in := open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE"), inbox.Config{
 		Workers: 1, Backoff: func(int) time.Duration { return time.Hour },
 		Handler: hookonce.HandlerFunc(func(_ context.Context, d *hookonce.Delivery) error {
 			switch d.ID {
@@ -49,13 +66,13 @@ func main() {
 			}
 			return nil
 		}),
-	}))
+	})
 	check(in.Migrate(ctx))
 	if os.Getenv("RECEIVER_MODE") == "work" {
 		go func() { check(in.Run(ctx)) }()
 	}
 
-	rc := must(hookonce.NewReceiver(hookonce.Config{Name: "test", Scheme: hookonce.Luma{}, Secrets: []string{hooktest.Secret}, Store: c.Store}))
+	rc := must(hookonce.NewReceiver(hookonce.Config{Name: "test", Scheme: hookonce.Luma{}, Secrets: []string{hooktest.Secret}, Store: store}))
 	http.Handle("/luma", rc.Handle(in))
 	http.HandleFunc("/finish", func(http.ResponseWriter, *http.Request) { close(finish) })
 	http.HandleFunc("/store", func(_ http.ResponseWriter, r *http.Request) {
