@@ -322,7 +322,7 @@ func TestMovingALargeInbox(t *testing.T) {
 	slow(t)
 	program := buildFormat1(t)
 	eachBackend(t, txKinds, func(t *testing.T, b backend) {
-		const small, large, largeSize = 200_000, 16, 25 << 20
+		const small, large, largeSize = 200_000, 32, 25 << 20
 		old := startOldInbox(t, program, b, "")
 		old.store("small", 100)
 		old.multiply("small", small-1)
