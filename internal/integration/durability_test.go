@@ -66,7 +66,8 @@ func TestTheInboxTrustsNoCommitThatTheStandbyLacks(t *testing.T) {
 			},
 		})
 		rc := newReceiver(t, hasty{}, c.Store)
-		send := func(id string) int { return receive(t, rc, payout().WithID(id), in.Inbox).Status }
+		// With one subject, the second event could wait for the first one's line, and never be written.
+		send := func(id string) int { return receive(t, rc, numbered(lumeoProvider, 0).WithID(id), in.Inbox).Status }
 		require.Equal(t, 204, send("before"))
 		in.run()
 		require.Eventually(t, func() bool { return results.Load() > 0 }, time.Minute, 10*time.Millisecond)
