@@ -65,7 +65,7 @@ func (c *counted) timeFor(n int) nanos {
 }
 
 func (b *bench) scale() {
-	const sample, rounds = 3000, 3
+	const sample, rounds = 3000, 7
 	b.table("Working off a large backlog, against 3,000 entries", "Database", "Backlog", "Time per entry", "Rate against the small inbox")
 	for _, kind := range scaleKinds {
 		oneSubject := func(int) (tenant, subject string) { return "", "busy" }
