@@ -18,7 +18,7 @@ func (rc *Receiver) describe(ctx context.Context, a *Attempt, header http.Header
 	if scheme, ok := rc.verifier.scheme.(interface{ Subject(*Delivery) string }); ok && d.Subject == "" {
 		d.Subject = key.Subject(scheme.Subject(d))
 	}
-	if rc.annotate == nil {
+	if rc.config.Annotate == nil {
 		return "", nil
 	}
 	ctx, cancel := context.WithDeadline(ctx, rc.deduper.deadline(a, claiming))
@@ -30,12 +30,12 @@ func (rc *Receiver) describe(ctx context.Context, a *Attempt, header http.Header
 	if header == nil {
 		header = http.Header{}
 	}
-	err := rc.annotate(ctx, header, &draft)
+	err := rc.config.Annotate(ctx, header, &draft)
 	switch {
 	case only(err, ErrIgnored):
 		return OutcomeTest, withCode(err, ErrIgnored)
 	case err != nil:
-	case draft.ID != d.ID || draft.Type != d.Type || draft.Tenant != d.Tenant && rc.secretsFor != nil:
+	case draft.ID != d.ID || draft.Type != d.Type || draft.Tenant != d.Tenant && rc.config.SecretsFor != nil:
 		err = errors.New("it may change only Subject, Unsigned, and Tenant where there is no SecretsFor")
 	default:
 		next.Subject, next.Unsigned, next.Tenant = strings.Clone(draft.Subject), draft.Unsigned, draft.Tenant

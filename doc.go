@@ -33,7 +33,8 @@
 //
 // Packages event/lumeo, event/luma and event/lumeus have the topics and payload types.
 // Package schemes has Standard Webhooks, Stripe, GitHub, Shopify and Slack. Package inbox
-// stores each event, answers, and runs your handler later. Package hooktest signs
+// stores each event, answers, and runs your handler later. Package catchup finds the Lumeus events
+// that no webhook has brought. Package hooktest signs
 // requests for your tests.
 //
 // You need [Rules], [Request], [Recorder] and [CompleteClaim] only to write a scheme or a store of your own.

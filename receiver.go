@@ -17,15 +17,12 @@ import (
 // It is safe for concurrent use and needs no closing. Printing it shows no secret.
 type Receiver struct {
 	reporter
-	deduper      deduper
-	verifier     *Verifier
-	secretsFor   func(*http.Request) (string, []string, error) // nil if the verifier has the secrets
-	rules        *Rules
-	source       string // the start of its keys, where there is no tenant
-	maxBodyBytes int64
-	handleTests  bool
-	annotate     func(context.Context, http.Header, *Delivery) error
-	unverified   *body.Budget
+	config     *Config // without its secrets
+	deduper    deduper
+	verifier   *Verifier
+	rules      *Rules
+	source     string // the start of its keys, where there is no tenant
+	unverified *body.Budget
 }
 
 // NewReceiver returns a receiver, or an error that says what is wrong with c.
@@ -54,17 +51,21 @@ func NewReceiver(c Config) (*Receiver, error) {
 	if err := c.prepare(rules); err != nil {
 		return nil, err
 	}
+	c.Secrets = nil
 	return &Receiver{
 		reporter: reporter{c.Name, rules.Provider, rules.AckUnhandled, c.Logger, c.OnResult, new(logs.Limiter)},
 		deduper:  deduper{c.Store, c.Logger, c.Timeout, c.Retention, rules.AnswerWithin},
-		verifier: verifier, secretsFor: c.SecretsFor, rules: rules, source: key.Source(c.Name, "", rules.Provider, rules.Network),
-		maxBodyBytes: c.MaxBodyBytes, handleTests: c.HandleTests, annotate: c.Annotate, unverified: body.NewBudget(c.MaxBodyBytes),
+		config:   &c, verifier: verifier, rules: rules, source: key.Source(c.Name, "", rules.Provider, rules.Network),
+		unverified: body.NewBudget(c.MaxBodyBytes),
 	}, nil
 }
 
+// Config returns the receiver's settings, with the defaults filled in and without Secrets.
+func (rc *Receiver) Config() Config { return *rc.config }
+
 // SetSecrets replaces the secrets while requests run. See [Verifier.SetSecrets].
 func (rc *Receiver) SetSecrets(secrets ...string) error {
-	if rc.secretsFor != nil {
+	if rc.config.SecretsFor != nil {
 		return errSecretsFor
 	}
 	return rc.verifier.SetSecrets(secrets...)
@@ -72,7 +73,7 @@ func (rc *Receiver) SetSecrets(secrets ...string) error {
 
 // Rotate adds a secret while requests run. See [Verifier.Rotate].
 func (rc *Receiver) Rotate(secret string, grace time.Duration) error {
-	if rc.secretsFor != nil {
+	if rc.config.SecretsFor != nil {
 		return errSecretsFor
 	}
 	return rc.verifier.Rotate(secret, grace)
@@ -96,11 +97,11 @@ func (rc *Receiver) Receive(ctx context.Context, h http.Header, body []byte, han
 
 // receive calls verified as soon as the signature has been checked.
 func (rc *Receiver) receive(a *Attempt, r *http.Request, body []byte, handler Handler, verified func()) (_ Outcome, err error) {
-	if int64(len(body)) > rc.maxBodyBytes {
-		return OutcomeRejected, tooLarge(rc.maxBodyBytes)
+	if int64(len(body)) > rc.config.MaxBodyBytes {
+		return OutcomeRejected, tooLarge(rc.config.MaxBodyBytes)
 	}
 	a.received = time.Now() // after the read, or a slow sender could stretch the tolerance
-	if rc.secretsFor != nil {
+	if rc.config.SecretsFor != nil {
 		a.Delivery, err = rc.verifyForTenant(a, r, body)
 	} else {
 		a.Delivery, err = rc.verifier.verify(a.received, r.Header, body, *rc.verifier.keys.Load(), "")
@@ -130,7 +131,7 @@ const clockMargin = 5 * time.Minute
 // takeIn gives an authentic delivery its keys, and passes it on to be deduplicated.
 func (rc *Receiver) takeIn(ctx context.Context, a *Attempt, header http.Header, h Handler) (Outcome, error) {
 	d := a.Delivery
-	skipped := d.Test && (!rc.handleTests || d.Reply != nil)
+	skipped := d.Test && (!rc.config.HandleTests || d.Reply != nil)
 	if d.Receiver != rc.name && !skipped { // one that is retried has been described already
 		if outcome, err := rc.describe(ctx, a, header); err != nil {
 			return outcome, err

@@ -19,7 +19,7 @@ func (rc *Receiver) verifyForTenant(a *Attempt, r *http.Request, body []byte) (*
 	defer cancel()
 	bodiless := r.WithContext(ctx)
 	bodiless.Body, bodiless.GetBody = http.NoBody, nil
-	tenant, secrets, err := rc.secretsFor(bodiless)
+	tenant, secrets, err := rc.config.SecretsFor(bodiless)
 	if err != nil {
 		if isText(r) {
 			return nil, fmt.Errorf("%w: %w", ErrSecretsUnavailable, err)

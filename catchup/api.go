@@ -1,0 +1,194 @@
+package catchup
+
+import (
+	"context"
+	stdjson "encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hookonce/hookonce/internal/json"
+	"github.com/hookonce/hookonce/internal/lumeus"
+)
+
+// api is one route of the Activity API. Every request goes to that route, so the key goes nowhere else.
+type api struct {
+	client  http.Client
+	route   url.URL
+	limit   int // of a page
+	key     string
+	network string
+}
+
+const (
+	maxPageBytes   = 24 << 20 // Lumeus ends a page at about 16 MiB
+	requestTimeout = time.Minute
+	maxRetries     = 4
+	maxWait        = time.Minute // a longer Retry-After ends the round
+)
+
+// A page is an answer that has been read to its end and checked.
+type page struct {
+	records    []record
+	next       string // the query of the next page; empty if the range is complete
+	scanned    int64  // the ledger through which the range has been read; 0 if the page does not say
+	generation string
+	tip        int64
+}
+
+// A refusal is an answer other than 200.
+type refusal struct {
+	status     int
+	code, text string
+	retryAfter time.Duration
+}
+
+func (r *refusal) Error() string {
+	hint := map[int]string{
+		http.StatusUnauthorized:    ": the APIKey is wrong, revoked, or for the other network",
+		http.StatusPaymentRequired: ": the plan's credits are spent, or SinceLedger is before the plan's history",
+		http.StatusNotFound:        ": check the URL and the filter",
+	}[r.status]
+	if r.status/100 == 3 {
+		hint = ": a redirect is never followed, so give the final URL"
+	}
+	return fmt.Sprintf("Lumeus answered %d %s%s", r.status, r.text, hint)
+}
+
+// tooWide says that the same request would fail again, and a narrower one may not.
+func (r *refusal) tooWide() bool {
+	return r.code == "query_timeout" || r.status == http.StatusRequestEntityTooLarge
+}
+
+func (r *refusal) isPassing() bool {
+	return r.status == http.StatusTooManyRequests || r.status >= 500 && r.status != http.StatusNotImplemented && !r.tooWide()
+}
+
+// wait obeys Retry-After, or else pauses for least. It reports false if that is too long for a round, or ctx ends.
+func (r *refusal) wait(ctx context.Context, least time.Duration) bool {
+	pause := max(r.retryAfter, least)
+	return r.retryAfter <= maxWait && sleep(ctx, pause+rand.N(pause/4+1))
+}
+
+// get reads a page, and tries a few times more after a failure that may pass.
+func (a *api) get(ctx context.Context, query string) (page, error) {
+	for retries := 0; ; retries++ {
+		body, err := a.fetch(ctx, query)
+		if err == nil {
+			return a.readPage(body)
+		}
+		refused, answered := errors.AsType[*refusal](err)
+		if !answered {
+			refused = new(refusal)
+		}
+		if answered && !refused.isPassing() || retries == maxRetries || !refused.wait(ctx, 100*time.Millisecond<<retries) {
+			return page{}, err
+		}
+	}
+}
+
+func (a *api) fetch(ctx context.Context, query string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	target := a.route
+	target.RawQuery = query
+	request := (&http.Request{URL: &target, Header: http.Header{"Authorization": {"Bearer " + a.key}, "Accept": {"application/json"}}}).WithContext(ctx)
+	response, err := a.client.Do(request)
+	if err != nil {
+		return nil, a.unreachable(ctx, err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, a.readRefusal(response)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxPageBytes+1))
+	if err != nil {
+		return nil, a.unreachable(ctx, err)
+	}
+	return body, nil
+}
+
+func (a *api) unreachable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return fmt.Errorf("the request to Lumeus did not end: %w", ctx.Err())
+	}
+	return fmt.Errorf("the request to Lumeus failed, or its answer was cut off: check the URL: %s", a.quote(err.Error()))
+}
+
+// quote is for any text that the other side chose, since that may repeat the key.
+func (a *api) quote(text string) string {
+	return fmt.Sprintf("%.300q", strings.ReplaceAll(text, a.key, "(the key)"))
+}
+
+func (a *api) readRefusal(response *http.Response) *refusal {
+	r := &refusal{status: response.StatusCode, text: http.StatusText(response.StatusCode)}
+	if seconds, err := strconv.ParseUint(strings.TrimSpace(response.Header.Get("Retry-After")), 10, 32); err == nil {
+		r.retryAfter = min(time.Duration(seconds)*time.Second, 24*time.Hour)
+	}
+	var fault struct {
+		Code      string `json:"code"`
+		Error     string `json:"error"`
+		RequestID string `json:"request_id"`
+	}
+	if body, err := io.ReadAll(io.LimitReader(response.Body, 64<<10)); err == nil && json.Unmarshal(body, &fault) == nil { // a proxy's is HTML
+		r.code, r.text = fault.Code, a.quote(fault.Code+": "+fault.Error+" (request "+fault.RequestID+")")
+	}
+	return r
+}
+
+func (a *api) readPage(body []byte) (page, error) {
+	notAPage := func(fault string) (page, error) {
+		return page{}, errors.New("the answer is not a page of Lumeus's Activity API: check the URL: " + fault)
+	}
+	if len(body) > maxPageBytes {
+		return notAPage("it is over 24 MiB")
+	}
+	var p struct {
+		Embedded struct {
+			Records []stdjson.RawMessage `json:"records"`
+		} `json:"_embedded"`
+		Complete *bool                                `json:"range_complete"`
+		Scanned  int64                                `json:"scanned_through_ledger"`
+		Links    struct{ Next struct{ Href string } } `json:"_links"`
+		View     struct {
+			Network    string             `json:"network"`
+			Generation stdjson.RawMessage `json:"generation"`
+			Tip        int64              `json:"snapshot_ledger"`
+		} `json:"read_view"`
+	}
+	if err := json.Unmarshal(body, &p); err != nil {
+		return notAPage(err.Error())
+	}
+	read := page{scanned: min(p.Scanned, p.View.Tip), generation: string(json.Value(p.View.Generation).TextOrNumber()), tip: p.View.Tip}
+	switch {
+	case p.Embedded.Records == nil || p.Complete == nil || read.generation == "" || read.tip < 1:
+		return notAPage("it lacks its records, range_complete or read_view")
+	case lumeus.Network([]byte(p.View.Network)) != a.network:
+		return page{}, fmt.Errorf("the API is on network %s, and the receiver on %s: check the URL and the scheme's Network", a.quote(p.View.Network), a.network)
+	case *p.Complete && read.scanned < 1:
+		return notAPage("it is complete, and has no scanned_through_ledger")
+	case !*p.Complete:
+		link, err := url.Parse(p.Links.Next.Href)
+		if err != nil || link.RawQuery == "" {
+			return notAPage("it is not complete, and has no next link")
+		}
+		read.next = link.RawQuery
+	}
+	read.records = make([]record, len(p.Embedded.Records))
+	for i, text := range p.Embedded.Records {
+		var err error
+		if read.records[i], err = readRecord(text); err != nil {
+			return notAPage(fmt.Sprintf("record %d: %v", i+1, err))
+		}
+		if i > 0 && read.records[i].Ledger < read.records[i-1].Ledger {
+			return notAPage("its records are not in the order of their ledgers")
+		}
+	}
+	return read, nil
+}

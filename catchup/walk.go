@@ -1,0 +1,69 @@
+package catchup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+)
+
+// walkAll reads the round's ledgers as one range, or as smaller ones if Lumeus cannot answer for so many.
+func (r *round) walkAll(ctx context.Context) error {
+	ledgers, limit := r.last-r.read, r.api.limit
+	for walks := 1; r.read < r.last; walks++ {
+		end := min(r.read+ledgers, r.last)
+		err := r.walk(ctx, end, limit)
+		refused, _ := errors.AsType[*refusal](err)
+		switch {
+		case err == nil && r.read < end: // the server that answered is behind the one that gave the tip
+			return nil
+		case err == nil:
+			if walks%8 == 0 { // the hard part may be over
+				ledgers *= 2
+			}
+		case refused != nil && refused.code == "generation_changed":
+			return errGenerationChanged
+		case refused == nil || !refused.tooWide() || end-r.read <= 1 && limit == 1 || !refused.wait(ctx, 0):
+			return err
+		case refused.status == http.StatusRequestEntityTooLarge && limit > 1:
+			limit = max(limit/4, 1)
+		default:
+			ledgers, limit, walks = max((end-r.read)/4, 1), max(limit/2, 1), 0
+		}
+	}
+	return nil
+}
+
+// walk follows the pages of the range that ends with the ledger end.
+func (r *round) walk(ctx context.Context, end int64, limit int) error {
+	query := fmt.Sprintf("order=asc&limit=%d&since_ledger=%d&until_ledger=%d", limit, r.read+1, end+1)
+	stalled := map[string]bool{} // the links since the walk last finished a ledger
+	for query != "" && r.read < end {
+		p, err := r.api.get(ctx, query)
+		if err != nil {
+			return err
+		}
+		if p.generation != r.generation {
+			return errGenerationChanged
+		}
+		if len(p.records) > 0 && p.records[0].Ledger <= r.read {
+			return errors.New("the pages of Lumeus's Activity API go back to a ledger that has been read")
+		}
+		through := p.scanned
+		if n := len(p.records); n > 0 && p.next != "" { // the next page may have more of the last record's ledger
+			through = p.records[n-1].Ledger - 1
+		}
+		if through > r.read {
+			clear(stalled)
+		}
+		// No ledger has 100,000 events.
+		if stalled[query] = true; stalled[p.next] || len(stalled) > 100_000/limit {
+			return errors.New("the pages of Lumeus's Activity API do not come to an end")
+		}
+		if err := r.take(ctx, p.records, min(through, end)); err != nil {
+			return err
+		}
+		query = p.next
+	}
+	return nil
+}
