@@ -31,6 +31,7 @@ var snippetImports = map[string]string{
 	"prometheus": "github.com/prometheus/client_golang/prometheus", "attribute": "go.opentelemetry.io/otel/attribute",
 	"metric": "go.opentelemetry.io/otel/metric", "trace": "go.opentelemetry.io/otel/trace",
 	"river": "github.com/riverqueue/river", "sha256": "crypto/sha256",
+	"catchup": module + "/catchup", "github": "github.com/google/go-github/v93/github",
 }
 
 func matches(t *testing.T, page, pattern string) (found []string) {
@@ -76,7 +77,7 @@ func TestSnippetsInTheDocsCompileAndTheirTestsPass(t *testing.T) {
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for _, page := range append(docPages(t), "../../README.md") {
-		for _, link := range matches(t, page, `\]\(([\w./#-]+)\)`) {
+		for _, link := range matches(t, page, "(?s)```.*?```|"+`\]\(([\w./#-]+)\)`) { // a generic call in a code block is no link
 			file, anchor, _ := strings.Cut(link, "#")
 			target := page
 			if file != "" {
