@@ -98,7 +98,11 @@ func (a *api) fetch(ctx context.Context, query string) ([]byte, error) {
 	defer cancel()
 	target := a.route
 	target.RawQuery = query
-	request := (&http.Request{URL: &target, Header: http.Header{"Authorization": {"Bearer " + a.key}, "Accept": {"application/json"}}}).WithContext(ctx)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return nil, a.unreachable(ctx, err)
+	}
+	request.Header = http.Header{"Authorization": {"Bearer " + a.key}, "Accept": {"application/json"}}
 	response, err := a.client.Do(request)
 	if err != nil {
 		return nil, a.unreachable(ctx, err)
@@ -180,15 +184,15 @@ func (a *api) readPage(body []byte) (page, error) {
 		}
 		read.next = link.RawQuery
 	}
-	read.records = make([]record, len(p.Embedded.Records))
 	for i, text := range p.Embedded.Records {
-		var err error
-		if read.records[i], err = readRecord(text); err != nil {
+		r, err := readRecord(text)
+		if err != nil {
 			return notAPage(fmt.Sprintf("record %d: %v", i+1, err))
 		}
-		if i > 0 && read.records[i].Ledger < read.records[i-1].Ledger {
+		if i > 0 && r.Ledger < read.records[i-1].Ledger {
 			return notAPage("its records are not in the order of their ledgers")
 		}
+		read.records = append(read.records, r) // room for all at once would take gigabytes for a page of zeros
 	}
 	return read, nil
 }

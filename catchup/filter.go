@@ -18,9 +18,9 @@ type filter struct {
 }
 
 var (
-	accountForm  = regexp.MustCompile(`^([GMC][A-Z0-9]+)?$`)
-	assetForm    = regexp.MustCompile(`^(native|[A-Za-z0-9]{1,12}:G[A-Z0-9]+)?$`)
-	contractForm = regexp.MustCompile(`^(C[A-Z0-9]+)?$`)
+	accountForm  = regexp.MustCompile(`^([GC][A-Z2-7]{55}|M[A-Z2-7]{68})?$`)
+	assetForm    = regexp.MustCompile(`^(native|[A-Za-z0-9]{1,12}:G[A-Z2-7]{55})?$`)
+	contractForm = regexp.MustCompile(`^(C[A-Z2-7]{55})?$`)
 )
 
 // filter makes one spelling of the settings. Letter case matters only in an asset's code and a contract's own types.
@@ -34,14 +34,14 @@ func (s Lumeus) filter() (filter, error) {
 	case f.account+f.asset+f.contract == "":
 		return f, errors.New("one of Account, Asset and Contract is required: give the subscription's filter")
 	case !accountForm.MatchString(f.account):
-		return f, errors.New("the Account must be an address that starts with G, M or C")
+		return f, errors.New("the Account must be a whole address that starts with G, M or C")
 	case !assetForm.MatchString(f.asset):
-		return f, errors.New(`the Asset must be "native" or "CODE:ISSUER": for a custom token, set Contract`)
+		return f, errors.New(`the Asset must be "native" or "CODE:ISSUER", with the whole address of the issuer: for a custom token, set Contract`)
 	case !contractForm.MatchString(f.contract):
-		return f, errors.New("the Contract must be an address that starts with C")
+		return f, errors.New("the Contract must be a whole address that starts with C")
 	}
 	onlyTransfers := f.account+f.asset != ""
-	for _, name := range s.Types {
+	for i, name := range s.Types {
 		if name = strings.TrimSpace(name); onlyTransfers {
 			name = strings.ToLower(name)
 		}
@@ -49,7 +49,7 @@ func (s Lumeus) filter() (filter, error) {
 			return f, errors.New(`each of Types must be one type as Lumeus spells it, such as "swap", and not "contract_event:swap"`)
 		}
 		if onlyTransfers && !slices.Contains([]string{"transfer", "mint", "burn", "clawback", "fee", "balance.changed", "balance.changed.fees"}, name) {
-			return f, fmt.Errorf("the Types have %.30q, which an Account or an Asset never matches: those have transfer, mint, burn, clawback and fee", name)
+			return f, fmt.Errorf("the type in Types[%d] never matches an Account or an Asset: those have transfer, mint, burn, clawback and fee", i)
 		}
 		f.types = append(f.types, name)
 	}

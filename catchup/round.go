@@ -37,6 +37,9 @@ func (s *source) round(ctx context.Context) (filled int, err error) {
 	for range 2 {
 		r := &round{source: s, reported: time.Now()}
 		err = r.run(ctx)
+		if err != nil && !errors.Is(err, ctx.Err()) { // ctx may have ended a wait
+			err = errors.Join(err, ctx.Err())
+		}
 		r.report(ctx)
 		if filled += r.filled; r.failure != nil {
 			err = errors.Join(err, fmt.Errorf("%d events were not handled, so the next round starts again at ledger %d: %w", r.failed, r.failedAt, r.failure))

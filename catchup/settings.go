@@ -82,6 +82,7 @@ func (s Lumeus) api(network string, f filter) (api, error) {
 	if err != nil || base.Host == "" || base.User != nil || base.RawQuery != "" || base.Scheme != "https" && (base.Scheme != "http" || !isLoopback(base.Hostname())) {
 		return a, fmt.Errorf("the URL must be like %s: it must be HTTPS or loopback, with no password and no query", host)
 	}
+	base.Host = strings.ToLower(base.Host) // or net/http would send "LOCALHOST" to a proxy, with the key in the clear
 	var path []string
 	path, a.limit = f.route()
 	a.route = *base.JoinPath(path...)
