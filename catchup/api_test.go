@@ -23,7 +23,7 @@ import (
 // rewrite changes what matches pattern in each page.
 func (r *rig) rewrite(pattern, with string) {
 	r.onPages(func(w http.ResponseWriter, request *http.Request) {
-		io.WriteString(w, regexp.MustCompile(pattern).ReplaceAllString(r.answer(request), with))
+		fmt.Fprint(w, regexp.MustCompile(pattern).ReplaceAllString(r.answer(request), with))
 	})
 }
 
@@ -151,6 +151,11 @@ func TestOddRecordsAndPages(t *testing.T) {
 		r.fills(5)
 		require.Greater(t, len(r.sent), 150)
 	})
+	run(t, "a page goes past until_ledger", func(_ *testing.T, r *rig) {
+		r.deposit(1001, 1002)
+		r.rewrite(`"ledger":1002`, `"ledger":1999`)
+		r.fills(1)
+	})
 	run(t, "the page's server is behind the tip", func(_ *testing.T, r *rig) {
 		r.deposit(1001, 1600)
 		r.onPages(func(w http.ResponseWriter, request *http.Request) {
@@ -270,7 +275,7 @@ func TestTheKeyIsNeverShown(t *testing.T) {
 			r.deposit(1001)
 			echo(r)
 			cause := cmp.Or(map[string]string{"time": "closed_at", "member": "invalid JSON"}[name], "(the key)")
-			require.NotContains(t, r.fails(cause).Error(), key)
+			require.NotContains(t, r.fails(cause), key)
 			r.runFor(time.Minute)
 			require.Contains(t, r.log(), cause)
 			require.NotContains(t, r.log(), key)

@@ -147,11 +147,12 @@ func (r *rig) fills(want int) {
 	require.Equal(r.t, want, filled)
 }
 
-func (r *rig) fails(cause string) error {
+// fails returns the text of the round's error.
+func (r *rig) fails(cause string) string {
 	r.t.Helper()
 	_, err := r.once()
 	require.ErrorContains(r.t, err, cause)
-	return err
+	return err.Error()
 }
 
 // resumes checks where the next round starts against an honest API, and how many events it fills.

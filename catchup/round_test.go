@@ -196,7 +196,8 @@ func TestAnEventThatIsNotHandled(t *testing.T) {
 	run(t, "a dead store ends the round", func(t *testing.T, r *rig) {
 		r.deposit(1001, 1002, 1003, 1004)
 		store.fail = func(string) bool { return len(r.handled) > 0 }
-		require.ErrorIs(t, r.fails("reading the progress"), hookonce.ErrStoreUnavailable)
+		_, err := r.once()
+		require.ErrorIs(t, err, hookonce.ErrStoreUnavailable)
 		require.Equal(t, 1, strings.Count(r.log(), "outcome=store_unavailable"))
 		store.fail = func(string) bool { return false }
 		r.resumes(since, 3)

@@ -47,11 +47,11 @@ func TestAWrongSettingNamesItsCause(t *testing.T) {
 	} {
 		run(t, name, func(t *testing.T, r *rig) {
 			c.change(r)
-			err := r.fails(c.cause)
-			require.NotContains(t, err.Error(), key[:20])
+			text := r.fails(c.cause)
+			require.NotContains(t, text, key[:20])
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
-			require.EqualError(t, r.source.Run(ctx, r.rc, r), err.Error())
+			require.EqualError(t, r.source.Run(ctx, r.rc, r), text)
 			require.Empty(t, r.sent)
 		})
 	}
@@ -69,7 +69,7 @@ func TestAWrongSettingNamesItsCause(t *testing.T) {
 
 func TestSettingsAsPeopleTypeThem(t *testing.T) {
 	// Package net/http keeps "localhost" away from a proxy only in lower case.
-	for url, host := range map[string]string{" HTTP://LocalHost:81/\n": "localhost:81", "http://[::1]": "[::1]", "https://127.0.0.1#top": "127.0.0.1"} {
+	for host, url := range map[string]string{"localhost:81": " HTTP://LocalHost:81/\n", "[::1]": "http://[::1]", "127.0.0.1": "https://127.0.0.1#top"} {
 		run(t, host, func(t *testing.T, r *rig) {
 			r.deposit(1001)
 			r.source.URL, r.source.APIKey = url, " "+r.api.Key()+"\n"
