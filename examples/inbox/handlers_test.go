@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"database/sql"
 	"errors"
 	"log/slog"
@@ -21,16 +22,18 @@ import (
 	"github.com/hookonce/hookonce/event/lumeus"
 	"github.com/hookonce/hookonce/hooktest"
 	"github.com/hookonce/hookonce/inbox"
+	"github.com/hookonce/hookonce/internal/lumeustest"
 )
 
 var schemes = map[string]hookonce.Scheme{"lumeo": hookonce.Lumeo{}, "luma": hookonce.Luma{}, "lumeus": hookonce.Lumeus{Network: "testnet"}}
 
 // service is the inbox on a real SQLite file.
 type service struct {
-	in  *inbox.Inbox
-	db  *sql.DB
-	t   *testing.T
-	mux *http.ServeMux
+	in       *inbox.Inbox
+	db       *sql.DB
+	t        *testing.T
+	mux      *http.ServeMux
+	deposits *hookonce.Receiver
 }
 
 func settings(asset string) func(name string) string {
@@ -39,7 +42,7 @@ func settings(asset string) func(name string) string {
 }
 
 func TestAnAssetWithoutItsIssuerIsRefused(t *testing.T) {
-	_, err := routes(nil, nil, settings("USDC"))
+	_, _, err := routes(nil, nil, settings("USDC"))
 	require.EqualError(t, err, `DEPOSIT_ASSET must be native, CODE:ISSUER or a contract address, not "USDC"`)
 }
 
@@ -49,12 +52,12 @@ func start(t *testing.T, account, asset string) service {
 	in, err := inbox.New(store, inbox.Config{Handler: shop{store, account, asset}.handler(), MaxAttempts: 1, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	require.NoError(t, in.Migrate(t.Context()))
-	mux, err := routes(store, in, settings("native"))
+	mux, deposits, err := routes(store, in, settings("native"))
 	require.NoError(t, err)
 	stopped := make(chan error)
 	go func() { stopped <- in.Run(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, errors.Join(<-stopped, db.Close())) })
-	return service{in, db, t, mux}
+	return service{in, db, t, mux, deposits}
 }
 
 // send delivers a sample twice, as a new event, with each old text replaced by the new one after it.
@@ -122,4 +125,20 @@ func TestHandlers(t *testing.T) {
 		require.NoError(t, err)
 		assert.Subset(t, stats.Counts, map[inbox.State]int{inbox.Handled: 16, inbox.Unhandled: 2, inbox.Failed: 1})
 	})
+}
+
+func TestADepositWithNoWebhookIsCredited(t *testing.T) {
+	api := lumeustest.New("testnet")
+	api.Add(lumeustest.Transfer("testnet", 7, 0, lumeustest.Payer, lumeustest.Account, lumeustest.Asset))
+	api.SetTip(100)
+	server := httptest.NewServer(api)
+	defer server.Close()
+	s := start(t, lumeustest.Account, lumeustest.Asset)
+	env := map[string]string{"LUMEUS_API_KEY": api.Key(), "LUMEUS_API_URL": server.URL, "LUMEUS_SINCE_LEDGER": "5", "DEPOSIT_ACCOUNT": lumeustest.Account}
+	ctx, stop := context.WithCancel(t.Context())
+	stopped := make(chan error)
+	go func() { stopped <- catchUp(ctx, s.deposits, s.in, func(name string) string { return env[name] }) }()
+	assert.Eventually(t, func() bool { return s.rows(`event_id AS r FROM deposits`) == "testnet:7:0" }, time.Minute, 10*time.Millisecond)
+	stop()
+	require.NoError(t, <-stopped)
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/catchup"
 	"github.com/hookonce/hookonce/inbox"
 )
 
@@ -48,7 +50,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	mux, err := routes(store, in, env)
+	mux, deposits, err := routes(store, in, env)
 	if err != nil {
 		return err
 	}
@@ -62,6 +64,9 @@ func run(ctx context.Context) error {
 	server := &http.Server{Addr: cmp.Or(env("ADDR"), "localhost:8080"), Handler: mux, ReadTimeout: 10 * time.Second}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return in.Run(ctx) })
+	if deposits != nil {
+		group.Go(func() error { return catchUp(ctx, deposits, in, env) })
+	}
 	group.Go(func() error {
 		<-ctx.Done()
 		return server.Shutdown(context.WithoutCancel(ctx))
@@ -74,6 +79,22 @@ func run(ctx context.Context) error {
 		return nil
 	})
 	return group.Wait()
+}
+
+// catchUp stores the deposits whose webhooks never came.
+func catchUp(ctx context.Context, rc *hookonce.Receiver, in *inbox.Inbox, env func(string) string) error {
+	if env("LUMEUS_API_KEY") == "" {
+		slog.Warn("a deposit whose webhook never comes will not be credited: set LUMEUS_API_KEY and LUMEUS_SINCE_LEDGER")
+		return nil
+	}
+	since, err := strconv.ParseInt(env("LUMEUS_SINCE_LEDGER"), 10, 64)
+	if err != nil {
+		return errors.New("LUMEUS_SINCE_LEDGER must be the subscription's activation_checkpoint plus one, in digits")
+	}
+	return catchup.Lumeus{
+		APIKey: env("LUMEUS_API_KEY"), URL: env("LUMEUS_API_URL"), SinceLedger: since,
+		Account: env("DEPOSIT_ACCOUNT"), Types: []string{"transfer", "mint"},
+	}.Run(ctx, rc, in)
 }
 
 // checkLumeusSettings refuses values under which no deposit would ever be credited.
@@ -90,11 +111,11 @@ func checkLumeusSettings(env func(string) string) error {
 	return nil
 }
 
-// routes serves each provider that has a secret.
-func routes(store hookonce.Store, in *inbox.Inbox, env func(string) string) (*http.ServeMux, error) {
+// routes serves each provider that has a secret. deposits is Lumeus's receiver, or nil.
+func routes(store hookonce.Store, in *inbox.Inbox, env func(string) string) (_ *http.ServeMux, deposits *hookonce.Receiver, _ error) {
 	if env("LUMEUS_WEBHOOK_SECRET") != "" {
 		if err := checkLumeusSettings(env); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	mux, served := http.NewServeMux(), false
@@ -107,13 +128,15 @@ func routes(store hookonce.Store, in *inbox.Inbox, env func(string) string) (*ht
 		}
 		rc, err := hookonce.NewReceiver(hookonce.Config{Name: receivers[name], Scheme: scheme, Secrets: []string{secret}, Store: store})
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, nil, fmt.Errorf("%s: %w", name, err)
 		}
 		mux.Handle("/webhooks/"+name, rc.Handle(in))
-		served = true
+		if served = true; name == "lumeus" {
+			deposits = rc
+		}
 	}
 	if !served {
-		return nil, errors.New("set LUMEO_WEBHOOK_SECRET, LUMA_WEBHOOK_SECRET or LUMEUS_WEBHOOK_SECRET")
+		return nil, nil, errors.New("set LUMEO_WEBHOOK_SECRET, LUMA_WEBHOOK_SECRET or LUMEUS_WEBHOOK_SECRET")
 	}
-	return mux, nil
+	return mux, deposits, nil
 }

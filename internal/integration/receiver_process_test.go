@@ -61,6 +61,7 @@ func (s fastClaims) Claim(ctx context.Context, key, owner string, ttl time.Durat
 // runReceiver serves on the listener that it inherits. Its handler, by mode, calls
 // CompleteTx ("tx"), runs under InTx ("InTx"), appends to a file ("file"), is an inbox
 // ("inbox", "inbox that freezes"), or kills its own process ("die", "die InTx"). With "migrate" it only migrates an inbox.
+// "catchup InTx" and "catchup inbox" also catch up with the Lumeus whose address and key stand in place of the file.
 func runReceiver(mode string) error {
 	c, err := servers.Open(os.Getenv("RECEIVER_KIND"), os.Getenv("RECEIVER_SOURCE"))
 	if err != nil {
@@ -89,7 +90,7 @@ func runReceiver(mode string) error {
 			_, err := effects.WriteString(d.ID + "\n")
 			return err
 		})
-	case "InTx":
+	case "InTx", "catchup InTx":
 		store, handler = c.Store, effectInTx(c, func(context.Context) error {
 			dawdle()
 			return nil
@@ -129,6 +130,13 @@ func runReceiver(mode string) error {
 				time.Sleep(10 * time.Millisecond)
 			}
 		}()
+	case "catchup inbox":
+		in, err := c.Inbox(inbox.Config{Timeout: time.Second, Handler: effectInTx(c, nil)})
+		if err != nil {
+			return err
+		}
+		store, handler = c.Store, in
+		go func() { log.Fatal(in.Run(context.Background())) }()
 	case "die":
 		store, handler = c.Store, work(func(ctx context.Context, _ io.Reader) error { return die(ctx) })
 	case "die InTx":
@@ -137,7 +145,7 @@ func runReceiver(mode string) error {
 	mux := http.NewServeMux()
 	for _, p := range providers {
 		settings := config(p.scheme, store)
-		if _, isInbox := handler.(*inbox.Inbox); isInbox {
+		if strings.HasPrefix(mode, "inbox") {
 			settings.Annotate = fiveToASubject
 		}
 		rc, err := hookonce.NewReceiver(settings)
@@ -145,6 +153,9 @@ func runReceiver(mode string) error {
 			return err
 		}
 		mux.Handle("/"+p.name, rc.Handle(handler))
+		if strings.HasPrefix(mode, "catchup") && p.name == "lumeus" {
+			go func() { log.Fatal(catchUp(os.Getenv("RECEIVER_EFFECTS"), rc, handler)) }()
+		}
 	}
 	listener, err := net.FileListener(os.NewFile(3, "listener"))
 	if err != nil {

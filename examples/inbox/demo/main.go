@@ -1,5 +1,6 @@
 // Command demo shows the inbox on a temporary SQLite file. Three related events run in
 // order. Then a handler fails for good, is mended, and the event is retried.
+// Last, it finds deposits whose webhooks never came.
 package main
 
 import (
@@ -28,6 +29,7 @@ func main() {
 	dir := must(os.MkdirTemp("", "hookonce-demo"))
 	defer os.RemoveAll(dir)
 	run(dir, os.Stdout)
+	catchUp(os.Stdout)
 }
 
 func run(dir string, out io.Writer) {
@@ -36,13 +38,10 @@ func run(dir string, out io.Writer) {
 	defer db.Close()
 	must(db.Exec(`CREATE TABLE ledger (payment_id TEXT)`))
 	store, quiet := sqlstore.SQLite(db), slog.New(slog.DiscardHandler)
-	say := func(step, format string, args ...any) {
-		_, _ = fmt.Fprintf(out, "  %-20s %s\n", step, fmt.Sprintf(format, args...))
-	}
 
 	calendar := hookonce.NewRouter()
 	calendar.Fallback(func(_ context.Context, d *hookonce.Delivery) error {
-		say("handled", "%s, about %s", d.Type, d.Subject)
+		say(out, "handled", "%s, about %s", d.Type, d.Subject)
 		return nil
 	})
 	payouts, mended := hookonce.NewRouter(), false
@@ -72,26 +71,30 @@ func run(dir string, out io.Writer) {
 		var rows int
 		check(db.QueryRow(`SELECT count(*) FROM ledger`).Scan(&rows))
 		entry := must(in.Find(ctx, id))[0]
-		say(step, "%s, attempts: %d, rows in the ledger: %d", entry.State, entry.Attempts, rows)
+		say(out, step, "%s, attempts: %d, rows in the ledger: %d", entry.State, entry.Attempts, rows)
 		return entry
 	}
 
 	_, _ = fmt.Fprintln(out, "\nThe inbox, on a temporary SQLite file: one guest's events wait, and ten workers run them in order")
 	for _, topic := range []string{"guest.registered", "ticket.registered", "guest.refunded"} {
-		say("stored", "%s, %d", topic, send("calendar", hookonce.Luma{}, topic).Status)
+		say(out, "stored", "%s, %d", topic, send("calendar", hookonce.Luma{}, topic).Status)
 	}
 	check(in.Drain(ctx))
 
 	_, _ = fmt.Fprintln(out, "\nThe inbox keeps an event that fails")
 	res := send("payouts", hookonce.Lumeo{}, "payout.settled")
-	say("a payout comes", "%d, stored", res.Status)
+	say(out, "a payout comes", "%d, stored", res.Status)
 	entry := work("the handler fails", res.Delivery.ID)
-	say("the entry is kept", "%s: %s", entry.Key, entry.LastError)
+	say(out, "the entry is kept", "%s: %s", entry.Key, entry.LastError)
 	mended = true
 	check(in.Retry(ctx, entry.Key))
 	work("mended and retried", res.Delivery.ID)
 	res = send("payouts", hookonce.Lumeo{}, "payout.settled")
-	say("it comes again", "%d, %s", res.Status, res.Outcome)
+	say(out, "it comes again", "%d, %s", res.Status, res.Outcome)
+}
+
+func say(out io.Writer, step, format string, args ...any) {
+	_, _ = fmt.Fprintf(out, "  %-20s %s\n", step, fmt.Sprintf(format, args...))
 }
 
 func check(err error) {

@@ -35,6 +35,7 @@ var parts = []struct {
 	{"bulk", (*bench).bulk},
 	{"bodies", (*bench).largeBodies},
 	{"lookups", (*bench).lookUps},
+	{"catchup", (*bench).catchUp},
 	{"redis", (*bench).redis},
 	{"growth", (*bench).growth},
 	{"memory", (*bench).memory},
