@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http/httptest"
-	"runtime"
 	"strconv"
 	"time"
 
@@ -13,13 +12,6 @@ import (
 	"github.com/hookonce/hookonce/inbox"
 	"github.com/hookonce/hookonce/internal/lumeustest"
 )
-
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 // catchUp times first rounds into an inbox, against the fake of Lumeus's API.
 func (b *bench) catchUp() {
@@ -36,12 +28,12 @@ func (b *bench) catchUp() {
 			db, stop := openSQL(kind)
 			in, config := db.inbox(inbox.Config{}), lumeusProvider.config(db.Store)
 
-			before, most, seen := liveHeap(), int64(0), 0
+			before, most, seen := float64(liveHeap()), 0.0, 0
 			var measuring time.Duration
 			config.OnResult = func(context.Context, hookonce.Result) {
 				if seen++; seen%(events/4) == 0 {
 					began := time.Now()
-					most = max(most, liveHeap()-before)
+					most = max(most, float64(liveHeap())-before)
 					measuring += time.Since(began)
 				}
 			}
@@ -57,7 +49,7 @@ func (b *bench) catchUp() {
 			api.SetTip(int64(events + 60))
 			requests := api.Requests()
 			round(1, 0)
-			b.row(kind, strconv.Itoa(events), fresh.String(), handled.String(), fmt.Sprintf("%.1f MiB", float64(most)/(1<<20)), strconv.Itoa(api.Requests()-requests))
+			b.row(kind, strconv.Itoa(events), fresh.String(), handled.String(), fmt.Sprintf("%.1f MiB", most/(1<<20)), strconv.Itoa(api.Requests()-requests))
 			stop()
 			server.Close()
 		}
