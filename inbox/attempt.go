@@ -79,7 +79,7 @@ func (in *Inbox) ready(ctx context.Context, l *lease) error {
 			return err
 		}
 	}
-	return in.db.load(ctx, l.id, &l.stored)
+	return in.db.load(ctx, l.id, &l.stored, true)
 }
 
 // runHandler returns soon after limit, even if the handler does not.

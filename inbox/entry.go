@@ -46,8 +46,10 @@ type Entry struct {
 	NextAttemptAt time.Time
 	// FinishedAt is zero unless the entry is [Handled], [Unhandled] or [Failed].
 	FinishedAt time.Time
-
-	id int64
+	// Size is the body's, in bytes.
+	Size int
+	// Number grows in the order in which the entries were stored. It may be negative, and is never zero.
+	Number int64
 }
 
 // stored is an entry's row in the table of deliveries. It is nil if a query has left a large one out.
@@ -63,11 +65,11 @@ const smallDelivery = `
 	(SELECT body FROM {deliveries} d WHERE d.id = e.id AND e.size + length(delivery) <= 8192)`
 
 // load reads a delivery that was left out. It returns [ErrNotFound] if the entry has been deleted.
-func (db *database) load(ctx context.Context, id int64, s *stored) error {
+func (db *database) load(ctx context.Context, id int64, s *stored, withBody bool) error {
 	if s.delivery != nil {
 		return nil
 	}
-	found, err := read(ctx, db, `SELECT coalesce(delivery, ''), body FROM {entries} e LEFT JOIN {deliveries} d ON d.id = e.id WHERE e.id = $1`, []any{id},
+	found, err := read(ctx, db, `SELECT coalesce(delivery, ''), CASE WHEN $2 THEN body END FROM {entries} e LEFT JOIN {deliveries} d ON d.id = e.id WHERE e.id = $1`, []any{id, withBody},
 		func(row sqldb.Row, s *stored) error { return row.Scan(&s.delivery, &s.body) })
 	switch {
 	case err != nil:

@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 // A Filter chooses entries. A field that is left empty matches all of them.
 type Filter struct {
 	Key      string
+	EventID  string
 	State    State
 	Receiver string // the receiver's name
 	Tenant   string
@@ -28,8 +30,16 @@ type Filter struct {
 	// FinishedSince matches entries that have become [Handled], [Unhandled] or [Failed] at that time or later.
 	FinishedSince time.Time
 
-	eventID string
-	id      int64
+	// The rest only shape a [Inbox.List], and choose nothing.
+
+	// OldestFirst lists the entries in the order in which they were stored.
+	OldestFirst bool
+	// After, if not zero, goes on after the entry with this [Entry.Number].
+	After int64
+	// NoBody leaves the bodies out, which can be large.
+	NoBody bool
+
+	id int64
 }
 
 // A condition is part of a WHERE clause on entries, with its arguments.
@@ -63,7 +73,7 @@ func (f Filter) condition() (condition, error) {
 		c = c.and("source = $%d", source).and("event_id = $%d", id)
 	}
 	for _, equal := range [][2]string{
-		{"event_id", f.eventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
+		{"event_id", f.EventID}, {"receiver", strings.TrimSpace(f.Receiver)}, {"tenant", strings.TrimSpace(f.Tenant)},
 		{"subject", key.Subject(f.Subject)}, {"type", typeColumn(strings.TrimSpace(f.Type))},
 	} {
 		if equal[1] != "" {
@@ -87,7 +97,7 @@ func (in *Inbox) Find(ctx context.Context, eventID string) (entries []Entry, err
 	if eventID == "" {
 		return nil, nil
 	}
-	for entry, err := range in.List(ctx, Filter{eventID: eventID}) {
+	for entry, err := range in.List(ctx, Filter{EventID: eventID}) {
 		if err != nil {
 			return nil, err
 		}
@@ -98,8 +108,8 @@ func (in *Inbox) Find(ctx context.Context, eventID string) (entries []Entry, err
 
 const pageSize = 100
 
-// List returns the entries that match f, the newest first. It reads a large body only when the
-// loop comes to its entry. It holds no connection in between, so the loop may change the entries:
+// List returns the entries that match f, by default the newest first. It reads a large body only
+// when the loop comes to its entry. It holds no connection in between, so the loop may change the entries:
 //
 //	for entry, err := range in.List(ctx, inbox.Filter{State: inbox.Failed}) {
 //		if err != nil {
@@ -125,18 +135,22 @@ func (db *database) list(ctx context.Context, f Filter, yield func(Entry) bool) 
 	if err != nil {
 		return err
 	}
-	for before := int64(math.MaxInt64); ; {
-		c := matching.and("id < $%d", before)
+	beyond, order, last := "id < $%d", "id DESC", cmp.Or(f.After, math.MaxInt64)
+	if f.OldestFirst {
+		beyond, order, last = "id > $%d", "id", cmp.Or(f.After, math.MinInt64)
+	}
+	for {
+		c := matching.and(beyond, last)
 		page, err := read(ctx, db, `
-			SELECT id, source, event_id, receiver, tenant, subject, type, state, attempts, last_error, committed, received_at,
+			SELECT id, size, source, event_id, receiver, tenant, subject, type, state, attempts, last_error, committed, received_at,
 				CASE WHEN lease IS NULL THEN coalesce(due_at, 0) ELSE 0 END, coalesce(finished_at, 0), `+smallDelivery+`
-			FROM (SELECT * FROM {entries} WHERE `+c.sql+` ORDER BY id DESC LIMIT 100) e ORDER BY id DESC`, c.args, scanListed)
+			FROM (SELECT * FROM {entries} WHERE `+c.sql+` ORDER BY `+order+` LIMIT 100) e ORDER BY `+order, c.args, scanListed)
 		if err != nil {
 			return err
 		}
 		for _, l := range page {
-			before = l.id
-			if err := db.load(ctx, l.id, &l.stored); errors.Is(err, ErrNotFound) {
+			last = l.Number
+			if err := db.load(ctx, l.Number, &l.stored, !f.NoBody); errors.Is(err, ErrNotFound) {
 				continue
 			} else if err != nil {
 				return err
@@ -144,7 +158,10 @@ func (db *database) list(ctx context.Context, f Filter, yield func(Entry) bool) 
 			if d, err := l.decode(); err == nil {
 				l.Delivery = d
 			}
-			if l.Delivery.Body = l.body; !yield(l.Entry) {
+			if l.Delivery.Body = l.body; f.NoBody {
+				l.Delivery.Body = nil
+			}
+			if !yield(l.Entry) {
 				return nil
 			}
 		}
@@ -158,7 +175,7 @@ func scanListed(row sqldb.Row, l *listed) error {
 	var source string
 	var received, next, finished int64
 	d := new(hookonce.Delivery)
-	err := row.Scan(&l.id, &source, &d.ID, &d.Receiver, &d.Tenant, &d.Subject, &d.Type, &l.State, &l.Attempts, &l.LastError, &l.Committed,
+	err := row.Scan(&l.Number, &l.Size, &source, &d.ID, &d.Receiver, &d.Tenant, &d.Subject, &d.Type, &l.State, &l.Attempts, &l.LastError, &l.Committed,
 		&received, &next, &finished, &l.delivery, &l.body)
 	l.Key, l.Delivery, l.ReceivedAt, l.NextAttemptAt, l.FinishedAt = key.Event(source, d.ID), d, timeOf(received), timeOf(next), timeOf(finished)
 	return err

@@ -124,8 +124,11 @@ func (b *bench) lookUps() {
 			{"`List`", firstPage(inbox.Filter{})},
 			{"`List` of failed entries", firstPage(inbox.Filter{State: inbox.Failed})},
 			{"`List` of handled entries", firstPage(inbox.Filter{State: inbox.Handled})},
+			{"`Count` of a type that no entry has", func(in *inbox.Inbox) { expect(must(in.Count(ctx, inbox.Filter{Type: "none"})).All, 0) }},
+			{"`Stats`", func(in *inbox.Inbox) { expect(must(in.Stats(ctx)).Counts[inbox.Failed], 100) }},
+			{"`Hours`, with all entries in them", func(in *inbox.Inbox) { expect(len(must(in.Hours(ctx))), 24) }},
 		} {
-			t := b.medians(repeats, repeat(func() { call.op(few) }), repeat(func() { call.op(many) }))
+			t := b.fewer().medians(1, each([]*inbox.Inbox{few}, call.op), each([]*inbox.Inbox{many}, call.op))
 			b.row(kind, call.name, t[0].String(), t[1].String(), ratio(t[1], t[0]))
 		}
 		stopSmall()
