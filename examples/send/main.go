@@ -6,18 +6,17 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"log"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/hooktest"
@@ -28,12 +27,12 @@ const providerNames = "lumeo, luma, lumeus, standard-webhooks, stripe, github, s
 
 func main() {
 	log.SetFlags(0)
-	if err := run(os.Args[1:], os.Getenv("WEBHOOK_SECRET"), os.Stdout); err != nil && !errors.Is(err, flag.ErrHelp) {
+	if err := run(os.Args[1:], os.Getenv("WEBHOOK_SECRET"), os.Stdin, os.Stdout); err != nil && !errors.Is(err, flag.ErrHelp) {
 		log.Fatal("send: ", err)
 	}
 }
 
-func run(args []string, secret string, out io.Writer) error {
+func run(args []string, secret string, stdin io.Reader, out io.Writer) error {
 	flags := flag.NewFlagSet("send", flag.ContinueOnError)
 	var (
 		provider     = flags.String("provider", "", providerNames)
@@ -41,11 +40,13 @@ func run(args []string, secret string, out io.Writer) error {
 		subscription = flags.String("subscription", "", "Lumeus's subscription id")
 		target       = flags.String("url", "", "your server, on localhost")
 		topic        = flags.String("type", "", "send the sample of this event type, under a new id; for GitHub and Shopify, the type of -file")
-		file         = flags.String("file", "", "send this JSON file; the same file is the same event")
+		file         = flags.String("file", "", "send this JSON file, or standard input for -; the same file is the same event")
 		id           = flags.String("id", "", "the event's id; repeat it to send a duplicate")
 		retry        = flags.Bool("retry", false, "retry on the provider's schedule")
 		speed        = flags.Float64("speed", 100, "how many times faster than the provider to retry")
 	)
+	header := http.Header{}
+	flags.Func("header", "also send this `'Name: value'`, such as Shopify's X-Shopify-Shop-Domain; may be repeated", func(line string) error { return addHeader(header, line) })
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func run(args []string, secret string, out io.Writer) error {
 			return errors.New("give -file and -type, since this provider sends the type in a header")
 		}
 	}
-	body, err := loadBody(scheme, *topic, *file)
+	body, err := loadBody(scheme, *topic, *file, stdin)
 	if err != nil {
 		return err
 	}
@@ -91,7 +92,7 @@ func run(args []string, secret string, out io.Writer) error {
 	if !*retry {
 		rules.RetryWaits = nil
 	}
-	return sender{rules: rules, target: *target, speed: *speed, out: out}.deliver(event)
+	return sender{rules: rules, target: *target, header: header, speed: *speed, out: out}.deliver(event)
 }
 
 func isLocal(target string) bool {
@@ -100,23 +101,22 @@ func isLocal(target string) bool {
 		(strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback())
 }
 
-func loadBody(scheme hookonce.Scheme, topic, file string) ([]byte, error) {
-	if topics := hooktest.SampleTopics(scheme); file == "" || topic != "" {
-		if len(topics) == 0 {
-			return nil, errors.New("give -file and no -type, since there are no samples for this provider")
-		}
-		if file != "" || !slices.Contains(topics, topic) {
-			return nil, fmt.Errorf("give either -file, or -type with one of: %s", strings.Join(topics, ", "))
-		}
-		return hooktest.Sample(scheme, topic), nil
+func addHeader(h http.Header, line string) error {
+	name, value, found := strings.Cut(line, ":")
+	name, value = http.CanonicalHeaderKey(strings.TrimSpace(name)), strings.TrimSpace(value)
+	const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
+	switch {
+	case !found:
+		return errors.New("there is no colon: write 'Name: value', in quotes")
+	case name == "" || strings.Trim(name, nameCharacters) != "":
+		return fmt.Errorf("%q cannot be the name of a header", name)
+	case value == "":
+		return errors.New("the value is empty: write 'Name: value', in quotes")
+	case strings.ContainsFunc(value, unicode.IsControl):
+		return errors.New("the value has a line break or another control character")
+	case name == "Host" || name == "Content-Length" || name == "Transfer-Encoding" || name == "Trailer":
+		return fmt.Errorf("%s is set by the HTTP client", name)
 	}
-	body, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
-	}
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	if err := json.Unmarshal(body, new(struct{})); err != nil {
-		return nil, fmt.Errorf("%s is not a JSON object in UTF-8: %w", file, err)
-	}
-	return body, nil
+	h.Add(name, value)
+	return nil
 }

@@ -41,7 +41,7 @@ func TestRetriesUntilDelivered(t *testing.T) {
 	})).ServeHTTP)
 
 	var out strings.Builder
-	require.NoError(t, run([]string{"-provider", "Lumeo", "-type", "payout.settled", "-url", url, "-retry", "-speed", "30000"}, "s\n", &out))
+	require.NoError(t, run([]string{"-provider", "Lumeo", "-type", "payout.settled", "-url", url, "-retry", "-speed", "30000"}, "s\n", nil, &out))
 	require.Equal(t, `attempt 1: 500 Internal Server Error: "handler_failed"; retrying in 1ms
 attempt 2: 500 Internal Server Error: "handler_failed"; retrying in 4ms
 attempt 3: 204 No Content: delivered
@@ -50,7 +50,7 @@ attempt 3: 204 No Content: delivered
 	file := filepath.Join(t.TempDir(), "event.json")
 	require.NoError(t, os.WriteFile(file, []byte("\ufeff{\"id\":1,\"type\":\"t\"}\r\n"), 0o600))
 	for range 2 {
-		require.NoError(t, run([]string{"-provider", "lumeo", "-file", file, "-url", url}, "s", io.Discard))
+		require.NoError(t, run([]string{"-provider", "lumeo", "-file", file, "-url", url}, "s", nil, io.Discard))
 	}
 	require.EqualValues(t, 4, runs.Load())
 }
@@ -63,7 +63,7 @@ func TestFailsWhereTheProviderWould(t *testing.T) {
 			_, _ = w.Write(make([]byte, bodyBytes))
 		})
 	}
-	send := func(args string) error { return run(strings.Fields(args), hooktest.Secret, io.Discard) }
+	send := func(args string) error { return run(strings.Fields(args), hooktest.Secret, nil, io.Discard) }
 	const lumeus = "-provider lumeus -type transfer -url "
 	require.NoError(t, send(lumeus+answer(200, 4096, 0)))
 	for args, cause := range map[string]string{
@@ -90,6 +90,30 @@ func TestFailsWhereTheProviderWould(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 
+func TestHeadersAndStandardInput(t *testing.T) {
+	got := make(chan http.Header, 1)
+	url := serve(t, func(_ http.ResponseWriter, r *http.Request) { got <- r.Header })
+	send := func(body string, more ...string) error {
+		return run(append(strings.Fields("-provider shopify -type t -file - -url "+url), more...), "s", strings.NewReader(body), io.Discard)
+	}
+	// A real event may share members with an entry.
+	const event = `{"key":"k","id":1,"receiver":"r","provider":"p","type":"t","state":"failed","body":"e30="}`
+	require.NoError(t, send(event, "-header", " x-shop :a.example:1 ", "-header", "X-Shop: b", "-header", "content-type: text/plain"))
+	h := <-got
+	require.Equal(t, []string{"a.example:1", "b"}, h["X-Shop"])
+	require.Equal(t, []string{"text/plain"}, h["Content-Type"])
+
+	for header, cause := range map[string]string{
+		"A=b": "no colon", ": b": "cannot be the name", "A B: c": "cannot be the name", "A: ": "value is empty",
+		"A: b\r\nC: d": "line break", "host: b": "set by the HTTP client",
+	} {
+		require.ErrorContains(t, send(event, "-header", header), cause)
+	}
+	require.ErrorContains(t, send("\n"), "standard input is empty")
+	require.ErrorContains(t, send("null"), "not a JSON object")
+	require.ErrorContains(t, send(event+event), "not a JSON object")
+}
+
 func TestOnlyLocalURLs(t *testing.T) {
 	for target, want := range map[string]bool{
 		"http://LocalHost:1/x": true, "https://[::1]/": true, "http://127.0.0.1": true,
@@ -113,7 +137,7 @@ func TestOtherSenders(t *testing.T) {
 			got <- d.ID + " " + d.Type
 			return nil
 		})).ServeHTTP)
-		require.NoError(t, run(append(strings.Fields("-provider "+args), "-id", "7", "-file", file, "-url", url), hooktest.Secret, io.Discard))
+		require.NoError(t, run(append(strings.Fields("-provider "+args), "-id", "7", "-file", file, "-url", url), hooktest.Secret, nil, io.Discard))
 		require.Equal(t, "7 t", <-got)
 	}
 }

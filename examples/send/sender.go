@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"time"
 
@@ -23,6 +24,7 @@ var errPaused = errors.New("410 Gone: Luma would pause the webhook")
 type sender struct {
 	rules  hookonce.Rules
 	target string
+	header http.Header // replaces the provider's headers of the same names
 	speed  float64
 	out    io.Writer
 }
@@ -37,6 +39,7 @@ func (s sender) deliver(event hooktest.Event) error {
 		if err != nil {
 			return err
 		}
+		maps.Copy(h, s.header)
 		status, err := s.post(h, body)
 		if err == nil {
 			_, _ = fmt.Fprintf(s.out, "attempt %d: %s: delivered\n", attempt, status)
