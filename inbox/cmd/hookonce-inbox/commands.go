@@ -4,32 +4,29 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/hookonce/hookonce/inbox"
 )
 
 func (r *request) do(ctx context.Context, in *inbox.Inbox) error {
-	one := func(change func(context.Context, string) error, done string) error {
-		if err := change(ctx, r.key); err != nil {
-			return err
-		}
-		return r.count(done, 1)
-	}
 	switch r.command {
 	case "list":
 		return r.list(ctx, in)
 	case "show":
 		return r.show(ctx, in)
+	case "body":
+		return r.writeBody(ctx, in)
 	case "retry":
-		if r.key == "" {
-			return r.retryAll(ctx, in)
-		}
-		return one(in.Retry, "queued")
+		r.filter.State = cmp.Or(r.filter.State, inbox.Failed)
+		return r.change(ctx, in, action{done: "queued", one: in.Retry, all: in.RetryAll})
 	case "rerun":
-		return one(in.Rerun, "queued")
+		return r.change(ctx, in, action{done: "queued", one: in.Rerun, all: in.RerunAll, preview: func(m inbox.Matches) int { return m.Rerunnable }})
 	case "delete":
-		return one(in.Delete, "deleted")
+		return r.change(ctx, in, action{done: "deleted", one: in.Delete, all: in.DeleteAll, preview: func(m inbox.Matches) int { return m.All }})
+	case "pause":
+		return r.setPause(ctx, in, in.Pause, "paused")
+	case "resume":
+		return r.resume(ctx, in)
 	}
 	stats, err := in.Stats(ctx)
 	if err != nil {
@@ -39,13 +36,14 @@ func (r *request) do(ctx context.Context, in *inbox.Inbox) error {
 }
 
 func (r *request) list(ctx context.Context, in *inbox.Inbox) error {
+	r.filter.NoBody = !r.body
 	table, n := r.entryTable(), 0
 	for entry, err := range in.List(ctx, r.filter) {
 		if err != nil {
 			return err
 		}
 		if n++; n > r.limit && r.limit > 0 {
-			defer fmt.Fprintf(os.Stderr, "These are the newest %d. For all of them, add -limit 0.\n", r.limit)
+			defer r.note("These are the newest %d. For all of them, add -limit 0.", r.limit)
 			break
 		}
 		if err := r.entryRow(table, entry); err != nil {
@@ -80,32 +78,13 @@ func (r *request) show(ctx context.Context, in *inbox.Inbox) error {
 	return nil
 }
 
-func (r *request) retryAll(ctx context.Context, in *inbox.Inbox) error {
-	r.filter.State = cmp.Or(r.filter.State, inbox.Failed)
-	queued, err := r.retryOldest(ctx, in)
-	if err != nil {
-		return fmt.Errorf("stopped after %d entries: %w", queued, err)
-	}
-	return r.count("queued", queued)
-}
-
-// retryOldest keeps to -limit, if it was given. It takes the oldest entries, so that history runs forwards.
-func (r *request) retryOldest(ctx context.Context, in *inbox.Inbox) (queued int, err error) {
-	if !r.limited || r.limit == 0 {
-		return in.RetryAll(ctx, r.filter)
-	}
-	var keys []string
-	for entry, err := range in.List(ctx, r.filter) {
-		if err != nil {
-			return 0, err
+// writeBody is the only output that is not escaped.
+func (r *request) writeBody(ctx context.Context, in *inbox.Inbox) error {
+	for entry, err := range in.List(ctx, inbox.Filter{Key: r.key}) {
+		if err == nil {
+			_, err = r.out.Write(entry.Delivery.Body)
 		}
-		keys = append(keys, entry.Key)
+		return err
 	}
-	for i := len(keys) - 1; i >= 0 && queued < r.limit && err == nil; i-- {
-		var n int
-		r.filter.Key = keys[i]
-		n, err = in.RetryAll(ctx, r.filter)
-		queued += n
-	}
-	return queued, err
+	return fmt.Errorf("no entry has the key %q: for the keys of an event id, use show", r.key)
 }

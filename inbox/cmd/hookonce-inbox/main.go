@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -10,7 +11,9 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hookonce/hookonce/inbox"
@@ -19,21 +22,26 @@ import (
 const usage = `hookonce-inbox shows the entries of an inbox, and runs them again.
 DATABASE_URL must be a postgres:// URL or the path of a SQLite file.
 
-  hookonce-inbox [status]          counts by state, and the age of the oldest waiting entry
-  hookonce-inbox list [filter]     the newest entries
-  hookonce-inbox show KEY-OR-ID    one entry, or all entries of an event
-  hookonce-inbox retry KEY         runs an entry that has not succeeded
-  hookonce-inbox retry filter      the same for all that match; without -state, the failed ones
-  hookonce-inbox rerun KEY         runs a handled entry again, which repeats its effect
-  hookonce-inbox delete KEY        removes an entry for good
+  hookonce-inbox [status]           counts by state, the age of the oldest waiting entry, and what is paused
+  hookonce-inbox list [filter]      the newest entries
+  hookonce-inbox show KEY-OR-ID     one entry, or all entries of an event
+  hookonce-inbox body KEY           the exact bytes of an entry's body, for a pipe or a file
+  hookonce-inbox retry KEY          runs an entry that has not succeeded
+  hookonce-inbox retry filter       the same for all that match; without -state, the failed ones
+  hookonce-inbox rerun KEY          runs a handled entry again, which repeats its effect
+  hookonce-inbox rerun filter       counts those that match, and with -yes runs them again
+  hookonce-inbox delete KEY         removes an entry for good
+  hookonce-inbox delete filter      counts those that match, and with -yes removes them
+  hookonce-inbox pause [RECEIVER]   stops the entries of one receiver, or of all, from starting
+  hookonce-inbox resume [RECEIVER]  lifts the pause of one receiver, or every pause
 
-A filter is any of -state, -receiver, -tenant, -type, -since and -until.
+A filter is any of -state, -receiver, -tenant, -subject, -type, -since and -until.
 
 `
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, os.Args[1:], os.Getenv("DATABASE_URL"), os.Stdout)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Getenv("DATABASE_URL"), os.Stdout, os.Stderr)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "hookonce-inbox:", escape(err.Error()))
@@ -46,13 +54,14 @@ type request struct {
 	command, key string
 	filter       inbox.Filter
 	limit        int
-	limited      bool // -limit was given
+	given        []string // the names of the flags that were given
+	yes          bool
 	schema       string
 	printer
 }
 
-func run(ctx context.Context, args []string, database string, out io.Writer) error {
-	r, err := parse(args, out)
+func run(ctx context.Context, args []string, database string, out, notes io.Writer) error {
+	r, err := parse(args, out, notes)
 	if errors.Is(err, flag.ErrHelp) {
 		return nil
 	} else if err != nil {
@@ -66,16 +75,18 @@ func run(ctx context.Context, args []string, database string, out io.Writer) err
 	return r.do(ctx, in)
 }
 
-func parse(args []string, out io.Writer) (*request, error) {
-	r, flags := &request{printer: printer{out: out}}, flag.NewFlagSet("", flag.ContinueOnError)
+func parse(args []string, out, notes io.Writer) (*request, error) {
+	r, flags := &request{printer: printer{out: out, notes: notes}}, flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar((*string)(&r.filter.State), "state", "", fmt.Sprint("one of ", inbox.States()))
 	flags.StringVar(&r.filter.Receiver, "receiver", "", "the receiver's name")
 	flags.StringVar(&r.filter.Tenant, "tenant", "", "the tenant")
+	flags.StringVar(&r.filter.Subject, "subject", "", "what the event is about, such as a payment's id")
 	flags.StringVar(&r.filter.Type, "type", "", "the event's type")
 	flags.Func("since", "a time such as 2027-01-02 or 2027-01-02T15:04:05Z, or an age such as 2h; UTC unless it says otherwise", timeFlag(&r.filter.Since))
 	flags.Func("until", "like -since", timeFlag(&r.filter.Until))
-	flags.IntVar(&r.limit, "limit", 50, "the most entries for list, and if given, for retry; 0 for all")
+	flags.IntVar(&r.limit, "limit", 0, "the most entries to list (the newest, 50 by default) or to change (the oldest, all by default); 0 for all")
+	flags.BoolVar(&r.yes, "yes", false, "rerun or delete the entries that match, and do not only count them")
 	flags.StringVar(&r.schema, "schema", "", "the inbox's PostgreSQL schema, if not hookonce_inbox")
 	flags.BoolVar(&r.json, "json", false, "print one JSON object on each line")
 	flags.BoolVar(&r.body, "body", false, "also print the body, which can hold personal data; in JSON it is base64")
@@ -96,9 +107,9 @@ func parse(args []string, out io.Writer) (*request, error) {
 	}
 	var fault error
 	flags.Visit(func(f *flag.Flag) {
-		r.limited = r.limited || f.Name == "limit"
+		r.given = append(r.given, f.Name)
 		if _, isText := f.Value.(flag.Getter); isText && strings.TrimSpace(f.Value.String()) == "" { // as from a variable that is not set
-			fault = fmt.Errorf("-%s is empty, and would match every entry", f.Name)
+			fault = fmt.Errorf("-%s is empty: give it a value, or leave it out", f.Name)
 		}
 	})
 	if fault != nil {
@@ -107,33 +118,55 @@ func parse(args []string, out io.Writer) (*request, error) {
 	if len(words) > 2 {
 		return nil, fmt.Errorf("unexpected argument %q: see -help", words[2])
 	}
+	if slices.Contains(words, "") { // left out, it could mean all receivers or all entries
+		return nil, errors.New("an argument is empty: give it a value, or leave it out")
+	}
 	words = append(words, "", "")
-	r.command, r.key = strings.ToLower(words[0]), words[1]
+	r.command, r.key = cmp.Or(strings.ToLower(words[0]), "status"), words[1]
+	r.filter.Subject = strings.TrimSpace(r.filter.Subject)
+	if r.command == "list" && !slices.Contains(r.given, "limit") {
+		r.limit = 50
+	}
 	return r, r.check()
 }
 
-// check refuses a key or a filter that the command would ignore.
+// check refuses an argument or a flag that the command would ignore.
 func (r *request) check() error {
+	const filter = "state receiver tenant subject type since until "
 	hasKey, hasFilter := r.key != "", r.filter != inbox.Filter{}
 	var ok bool
-	var takes string
+	var takes, flags string
 	switch r.command {
-	case "", "status":
-		ok, takes = !hasKey && !hasFilter, "no key and no filter"
+	case "status":
+		ok, takes, flags = !hasKey, "no argument", "json"
 	case "list":
-		ok, takes = !hasKey && (r.json || !r.body) && r.limit >= 0, "a filter and no key, a -limit of 0 or more, and -body only with -json"
-	case "retry":
-		if state := inbox.State(strings.ToLower(strings.TrimSpace(string(r.filter.State)))); state == inbox.Handled || state == inbox.Running {
-			return fmt.Errorf("an entry that is %s cannot be retried: see -help", state)
-		}
-		ok, takes = hasKey != hasFilter && r.limit >= 0, "either a key, or a filter such as -state failed"
-	case "show", "rerun", "delete":
-		ok, takes = hasKey && !hasFilter, "one key and no filter"
+		ok, takes, flags = !hasKey && (r.json || !r.body), "a filter and no key, and -body only with -json", filter+"limit json body"
+	case "show":
+		ok, takes, flags = hasKey, "one key or event id", "json body"
+	case "body":
+		ok, takes = hasKey, "one key"
+	case "retry", "rerun", "delete":
+		ok, takes, flags = hasKey != hasFilter, "either a key, or a filter such as -state failed", filter+"limit json yes"
+	case "pause", "resume":
+		ok, flags = true, "json"
 	default:
 		return fmt.Errorf("there is no command %q: see -help", r.command)
 	}
-	if !ok {
-		return fmt.Errorf("this command takes %s: see -help", takes)
+	for _, name := range r.given {
+		if name != "schema" && !slices.Contains(strings.Fields(flags), name) {
+			return fmt.Errorf("%s does not take -%s: see -help", r.command, name)
+		}
+	}
+	state := inbox.State(strings.ToLower(strings.TrimSpace(string(r.filter.State))))
+	switch {
+	case !ok:
+		return fmt.Errorf("%s takes %s: see -help", r.command, takes)
+	case r.limit < 0:
+		return errors.New("-limit must be 0 or more")
+	case hasKey && slices.Contains(r.given, "limit"):
+		return errors.New("-limit goes with a filter, and not with a key")
+	case r.command == "retry" && (state == inbox.Handled || state == inbox.Running):
+		return fmt.Errorf("an entry that is %s cannot be retried: see -help", state)
 	}
 	return nil
 }

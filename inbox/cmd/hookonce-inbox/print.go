@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -17,7 +20,7 @@ import (
 
 // A printer writes tables, or JSON. Senders wrote much of the text, so all of it is escaped.
 type printer struct {
-	out        io.Writer
+	out, notes io.Writer
 	json, body bool
 }
 
@@ -68,9 +71,24 @@ func moment(t time.Time) string {
 
 func (p printer) count(what string, n int) error {
 	if p.json {
-		return p.object(map[string]int{what: n})
+		return p.object(map[string]int{strings.ReplaceAll(what, " ", "_"): n})
 	}
 	_, err := fmt.Fprintln(p.out, n, what)
+	return err
+}
+
+// note speaks to the person, apart from the output that a script reads.
+func (p printer) note(format string, args ...any) {
+	_, _ = fmt.Fprintln(p.notes, escape(fmt.Sprintf(format, args...)))
+}
+
+func receiverName(name string) string { return cmp.Or(name, "all receivers") }
+
+func (p printer) pause(done, receiver string) error {
+	if p.json {
+		return p.object(map[string]string{done: receiver})
+	}
+	_, err := fmt.Fprintln(p.out, escape(receiverName(receiver)), done)
 	return err
 }
 
@@ -83,7 +101,8 @@ func (p printer) stats(s inbox.Stats) error {
 		return p.object(struct {
 			Counts map[inbox.State]int `json:"counts"`
 			Age    float64             `json:"oldest_waiting_seconds"`
-		}{s.Counts, age.Seconds()})
+			Paused []string            `json:"paused"`
+		}{s.Counts, age.Seconds(), append([]string{}, s.Paused...)})
 	}
 	table := p.table()
 	for _, state := range inbox.States() {
@@ -92,13 +111,16 @@ func (p printer) stats(s inbox.Stats) error {
 	if !s.OldestWaiting.IsZero() {
 		row(table, "oldest waiting", age.String())
 	}
+	for _, receiver := range s.Paused {
+		row(table, "paused", receiverName(receiver))
+	}
 	return table.Flush()
 }
 
 func (p printer) entryTable() *tabwriter.Writer {
 	table := p.table()
 	if !p.json {
-		row(table, "KEY", "TYPE", "STATE", "ATTEMPTS", "RECEIVED", "LAST ERROR")
+		row(table, "KEY", "TYPE", "SUBJECT", "STATE", "ATTEMPTS", "RECEIVED", "FINISHED", "LAST ERROR", "UNSIGNED")
 	}
 	return table
 }
@@ -107,38 +129,67 @@ func (p printer) entryRow(table io.Writer, e inbox.Entry) error {
 	if p.json {
 		return p.entry(e)
 	}
-	row(table, e.Key, fmt.Sprintf("%.60s", e.Delivery.Type), string(e.State), strconv.Itoa(e.Attempts), moment(e.ReceivedAt), fmt.Sprintf("%.100s", e.LastError))
+	d := e.Delivery
+	current, _ := errorsOf(e)
+	row(table, e.Key, fmt.Sprintf("%.60s", d.Type), d.Subject, string(e.State), strconv.Itoa(e.Attempts), moment(e.ReceivedAt), moment(e.FinishedAt),
+		fmt.Sprintf("%.100s", current), fmt.Sprintf("%.400s", strings.Join(facts(d.Unsigned), ", ")))
 	return nil
+}
+
+// errorsOf keeps an error that a later attempt has overcome from looking like a failure.
+func errorsOf(e inbox.Entry) (current, earlier string) {
+	if e.State == inbox.Handled {
+		return "", e.LastError
+	}
+	return e.LastError, ""
+}
+
+func facts(unsigned map[string]string) (lines []string) {
+	for _, name := range slices.Sorted(maps.Keys(unsigned)) {
+		lines = append(lines, name+": "+unsigned[name])
+	}
+	return lines
 }
 
 func (p printer) entry(e inbox.Entry) error {
 	d := e.Delivery
+	current, earlier := errorsOf(e)
 	var body []byte
 	if p.body {
 		body = d.Body
 	}
 	if p.json {
 		return p.object(struct {
-			Key           string      `json:"key"`
-			ID            string      `json:"id"`
-			Receiver      string      `json:"receiver"`
-			Tenant        string      `json:"tenant,omitzero"`
-			Provider      string      `json:"provider"`
-			Type          string      `json:"type"`
-			State         inbox.State `json:"state"`
-			Attempts      int         `json:"attempts"`
-			ReceivedAt    time.Time   `json:"received_at"`
-			NextAttemptAt time.Time   `json:"next_attempt_at,omitzero"`
-			LastError     string      `json:"last_error,omitzero"`
-			Body          []byte      `json:"body,omitzero"`
-		}{e.Key, d.ID, d.Receiver, d.Tenant, d.Provider, d.Type, e.State, e.Attempts, e.ReceivedAt.UTC(), e.NextAttemptAt.UTC(), e.LastError, body})
+			Key           string            `json:"key"`
+			ID            string            `json:"id"`
+			Receiver      string            `json:"receiver"`
+			Tenant        string            `json:"tenant,omitzero"`
+			Provider      string            `json:"provider"`
+			Type          string            `json:"type"`
+			Subject       string            `json:"subject,omitzero"`
+			State         inbox.State       `json:"state"`
+			Attempts      int               `json:"attempts"`
+			ReceivedAt    time.Time         `json:"received_at"`
+			NextAttemptAt time.Time         `json:"next_attempt_at,omitzero"`
+			FinishedAt    time.Time         `json:"finished_at,omitzero"`
+			LastError     string            `json:"last_error,omitzero"`
+			EarlierError  string            `json:"earlier_error,omitzero"`
+			Unsigned      map[string]string `json:"unsigned,omitempty"`
+			Body          []byte            `json:"body,omitzero"`
+		}{e.Key, d.ID, d.Receiver, d.Tenant, d.Provider, d.Type, d.Subject, e.State, e.Attempts,
+			e.ReceivedAt.UTC(), e.NextAttemptAt.UTC(), e.FinishedAt.UTC(), current, earlier, d.Unsigned, body})
 	}
 	table := p.table()
-	for _, line := range [][2]string{
-		{"key", e.Key}, {"id", d.ID}, {"receiver", d.Receiver}, {"tenant", d.Tenant}, {"provider", d.Provider}, {"type", d.Type}, {"state", string(e.State)},
-		{"attempts", strconv.Itoa(e.Attempts)}, {"received", moment(e.ReceivedAt)}, {"next attempt", moment(e.NextAttemptAt)},
-		{"last error", e.LastError}, {"body", string(body)},
-	} {
+	lines := [][2]string{
+		{"key", e.Key}, {"id", d.ID}, {"receiver", d.Receiver}, {"tenant", d.Tenant}, {"provider", d.Provider}, {"type", d.Type}, {"subject", d.Subject},
+		{"state", string(e.State)}, {"attempts", strconv.Itoa(e.Attempts)},
+		{"received", moment(e.ReceivedAt)}, {"next attempt", moment(e.NextAttemptAt)}, {"finished", moment(e.FinishedAt)},
+		{"last error", current}, {"earlier attempt", earlier},
+	}
+	for _, fact := range facts(d.Unsigned) {
+		lines = append(lines, [2]string{"unsigned", fact})
+	}
+	for _, line := range append(lines, [2]string{"body", string(body)}) {
 		if line[1] != "" {
 			row(table, line[0], line[1])
 		}
