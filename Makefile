@@ -12,11 +12,14 @@ ROOT_API = GOWORK=off $(API_GO) go tool apidiff -m $(1) .ci/api.export $(ROOT)
 NEXT_GO := go1.27.2
 FUZZTIME := 30s
 
-.PHONY: demo test test-next lint api-check api bench fuzz crash
+.PHONY: demo ui test test-next lint api-check api bench fuzz crash
 
 demo:
 	go run ./examples/quickstart
 	go run ./examples/inbox/demo
+
+ui:
+	go run ./examples/inbox/ui
 
 # Prints each test's name as it ends, and why it was skipped.
 PROGRESS := -v | grep --line-buffered -Ev '^(=== | +--- PASS)'

@@ -1,0 +1,50 @@
+package inboxui
+
+import (
+	"html/template"
+	"strconv"
+	"time"
+
+	"github.com/hookonce/hookonce/inbox"
+)
+
+func functions() template.FuncMap {
+	return template.FuncMap{
+		"style":  func() template.CSS { return template.CSS(style) },
+		"states": inbox.States, "link": link, "number": number, "count": count, "age": age,
+		"utc": func(t time.Time, layout string) string { return t.UTC().Format(layout) },
+		// failing is false for an error that an earlier attempt has left behind.
+		"failing": func(s inbox.State) bool { return s == inbox.Retrying || s == inbox.Failed || s == inbox.Unhandled },
+	}
+}
+
+func link(pairs ...string) string { return search{}.With(pairs...) }
+
+func number(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+func count(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return number(n) + " " + many
+}
+
+// age is how far t is from now, in either direction.
+func age(t time.Time) string {
+	switch d := time.Since(t).Abs(); {
+	case d < 2*time.Minute:
+		return count(int(d/time.Second), "second", "seconds")
+	case d < 2*time.Hour:
+		return count(int(d/time.Minute), "minute", "minutes")
+	case d < 48*time.Hour:
+		return count(int(d/time.Hour), "hour", "hours")
+	default:
+		return count(int(d/(24*time.Hour)), "day", "days")
+	}
+}
