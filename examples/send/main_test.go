@@ -110,6 +110,7 @@ func TestHeadersAndStandardInput(t *testing.T) {
 		require.ErrorContains(t, send(event, "-header", header), cause)
 	}
 	require.ErrorContains(t, send("\n"), "standard input is empty")
+	require.ErrorContains(t, send(`{"attempts":1,"received_at":"",`+event[1:]), "hookonce-inbox body KEY")
 	require.ErrorContains(t, send("null"), "not a JSON object")
 	require.ErrorContains(t, send(event+event), "not a JSON object")
 }

@@ -23,6 +23,8 @@ func (r *request) do(ctx context.Context, in *inbox.Inbox) error {
 		return r.change(ctx, in, action{done: "queued", one: in.Rerun, all: in.RerunAll, preview: func(m inbox.Matches) int { return m.Rerunnable }})
 	case "delete":
 		return r.change(ctx, in, action{done: "deleted", one: in.Delete, all: in.DeleteAll, preview: func(m inbox.Matches) int { return m.All }})
+	case "ui":
+		return r.ui(ctx, in)
 	case "pause":
 		return r.setPause(ctx, in, in.Pause, "paused")
 	case "resume":

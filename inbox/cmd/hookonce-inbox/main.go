@@ -34,6 +34,7 @@ DATABASE_URL must be a postgres:// URL or the path of a SQLite file.
   hookonce-inbox delete filter      counts those that match, and with -yes removes them
   hookonce-inbox pause [RECEIVER]   stops the entries of one receiver, or of all, from starting
   hookonce-inbox resume [RECEIVER]  lifts the pause of one receiver, or every pause
+  hookonce-inbox ui                 serves the inbox's page on this machine, and prints its address
 
 A filter is any of -state, -receiver, -tenant, -subject, -type, -since and -until.
 
@@ -56,7 +57,7 @@ type request struct {
 	limit        int
 	given        []string // the names of the flags that were given
 	yes          bool
-	schema       string
+	schema, addr string
 	printer
 }
 
@@ -87,6 +88,7 @@ func parse(args []string, out, notes io.Writer) (*request, error) {
 	flags.Func("until", "like -since", timeFlag(&r.filter.Until))
 	flags.IntVar(&r.limit, "limit", 0, "the most entries to list (the newest, 50 by default) or to change (the oldest, all by default); 0 for all")
 	flags.BoolVar(&r.yes, "yes", false, "rerun or delete the entries that match, and do not only count them")
+	flags.StringVar(&r.addr, "addr", "127.0.0.1:0", "the loopback address for ui; port 0 takes a free one")
 	flags.StringVar(&r.schema, "schema", "", "the inbox's PostgreSQL schema, if not hookonce_inbox")
 	flags.BoolVar(&r.json, "json", false, "print one JSON object on each line")
 	flags.BoolVar(&r.body, "body", false, "also print the body, which can hold personal data; in JSON it is base64")
@@ -149,6 +151,8 @@ func (r *request) check() error {
 		ok, takes, flags = hasKey != hasFilter, "either a key, or a filter such as -state failed", filter+"limit json yes"
 	case "pause", "resume":
 		ok, flags = true, "json"
+	case "ui":
+		ok, takes, flags = !hasKey, "no argument", "addr"
 	default:
 		return fmt.Errorf("there is no command %q: see -help", r.command)
 	}
