@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/hookonce/hookonce"
 )
@@ -104,7 +105,6 @@ func (in *Inbox) changeAll(ctx context.Context, a action, f Filter) (int, error)
 	if err != nil {
 		return 0, explain(a.name, err)
 	}
-	a.takes += f.inState() // an entry can leave that state after its page has been read
 	n, err := in.act(ctx, a, c)
 	return n, explain(a.name, err)
 }
@@ -115,10 +115,12 @@ func (in *Inbox) act(ctx context.Context, a action, c condition) (changed int, e
 	if err != nil {
 		return 0, err
 	}
+	// The commit tests the whole condition again, since an entry can change after its page has been read.
+	listed := fmt.Sprintf("id IN [SELECT CAST(value AS bigint) FROM {each}($%d{json})]", len(c.args)+1)
 	p := change{
 		choose: `WITH chosen AS (
 			SELECT id, source, event_id, line, receiver, tenant, due_at FROM {entries}
-			WHERE id IN [SELECT CAST(value AS bigint) FROM {each}($1)] AND coalesce(` + a.takes + `, false) ORDER BY id {lock})`,
+			WHERE ` + listed + ` AND coalesce(` + c.sql + ` AND ` + a.takes + `, false) ORDER BY id {lock})`,
 		report: `SELECT count(*) FROM chosen`,
 		steps:  a.steps,
 	}.plan()
@@ -130,7 +132,7 @@ func (in *Inbox) act(ctx context.Context, a action, c condition) (changed int, e
 			return changed, err
 		}
 		list, _ := json.Marshal(ids) // numbers cannot fail
-		n, _, err := apply(ctx, in.db, p, []any{string(list)}, scanOne[int])
+		n, _, err := apply(ctx, in.db, p, append(slices.Clip(c.args), string(list)), scanOne[int])
 		if err != nil {
 			return changed, err
 		}

@@ -27,8 +27,8 @@ type Filter struct {
 	Type     string
 	// Since and Until limit when the entry came. Since is included, and Until is not.
 	Since, Until time.Time
-	// FinishedSince matches entries that have become [Handled], [Unhandled] or [Failed] at that time or later.
-	FinishedSince time.Time
+	// FinishedSince and FinishedUntil do the same for [Entry.FinishedAt], and match only entries that have one.
+	FinishedSince, FinishedUntil time.Time
 
 	// The rest only shape a [Inbox.List], and choose nothing.
 
@@ -55,19 +55,14 @@ func (c condition) and(test string, arg any) condition {
 
 func (f Filter) state() State { return State(strings.ToLower(strings.TrimSpace(string(f.State)))) }
 
-// inState spells a known state out. As a parameter, it would get the plan that suits the commonest one.
-func (f Filter) inState() string {
-	if f.state() == "" {
-		return ""
-	}
-	return " AND state = '" + string(f.state()) + "'"
-}
-
 func (f Filter) condition() (condition, error) {
 	if f.state() != "" && !slices.Contains(States(), f.state()) {
 		return condition{}, fmt.Errorf("there is no state %q: the states are %v", f.State, States())
 	}
-	c := condition{sql: "true" + f.inState()}
+	c := condition{sql: "true"}
+	if f.state() != "" { // as a parameter, it would get the plan that suits the commonest state
+		c.sql += " AND state = '" + string(f.state()) + "'"
+	}
 	if f.Key != "" {
 		source, id := key.Split(key.Text(f.Key))
 		c = c.and("source = $%d", source).and("event_id = $%d", id)
@@ -80,9 +75,9 @@ func (f Filter) condition() (condition, error) {
 			c = c.and(equal[0]+" = $%d", key.Text(equal[1]))
 		}
 	}
-	for i, t := range []time.Time{f.Since, f.Until, f.FinishedSince} {
+	for i, t := range []time.Time{f.Since, f.Until, f.FinishedSince, f.FinishedUntil} {
 		if !t.IsZero() {
-			c = c.and([]string{"received_at >= $%d", "received_at < $%d", "finished_at >= $%d"}[i], t.UnixMicro())
+			c = c.and([]string{"received_at >= $%d", "received_at < $%d", "finished_at >= $%d", "finished_at < $%d"}[i], t.UnixMicro())
 		}
 	}
 	if f.id != 0 {

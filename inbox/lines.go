@@ -142,7 +142,7 @@ func releaseLines() change {
 			WITH results AS (
 				SELECT CAST(value ->> 'lease' AS bigint) AS lease, value ->> 'line' AS line, CAST(value ->> 'id' AS bigint) AS id,
 					{now} + CAST(value ->> 'wait' AS bigint) AS due_at, value
-				FROM {each}($1) LIMIT 32
+				FROM {each}($1{json}) LIMIT 32
 			), ended AS (
 				SELECT id, lease FROM {entries} WHERE id IN [SELECT id FROM results] AND lease IN [SELECT lease FROM results]
 				AND (id, lease) IN (SELECT id, lease FROM results) ORDER BY id {lock}

@@ -73,6 +73,9 @@ func (v *visit) plan(name string, before time.Time) (a action, f inbox.Filter, n
 	if f.Key == "" && (f.Until.IsZero() || before.Before(f.Until)) {
 		f.Until = before
 	}
+	if name == "rerun" { // a form that is sent twice must not repeat the work twice
+		f.FinishedUntil = before
+	}
 	matches, err := v.in.Count(v.r.Context(), f)
 	return a, f, a.count(matches), err
 }

@@ -3,8 +3,10 @@ package inboxui
 import (
 	"html/template"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/inbox"
 )
 
@@ -12,7 +14,8 @@ func functions() template.FuncMap {
 	return template.FuncMap{
 		"style":  func() template.CSS { return template.CSS(style) },
 		"states": inbox.States, "link": link, "number": number, "count": count, "age": age,
-		"utc": func(t time.Time, layout string) string { return t.UTC().Format(layout) },
+		"utc":   func(t time.Time, layout string) string { return t.UTC().Format(layout) },
+		"plain": func(text string) string { return strings.TrimPrefix(text, hookonce.ErrHandlerFailed.Error()+": ") },
 		// failing is false for an error that an earlier attempt has left behind.
 		"failing": func(s inbox.State) bool { return s == inbox.Retrying || s == inbox.Failed || s == inbox.Unhandled },
 	}
