@@ -127,7 +127,7 @@ func (in *Inbox) act(ctx context.Context, a action, c condition) (changed int, e
 	const perCommit = 500
 	for after := int64(math.MinInt64); ; {
 		page := c.and("id > $%d", after).and("id <= $%d", newest[0])
-		ids, err := read(ctx, in.db, `SELECT id FROM {entries} WHERE `+page.sql+` AND `+a.takes+` ORDER BY id LIMIT 500`, page.args, scanOne[int64])
+		ids, err := read(ctx, in.db, `SELECT id FROM {entries} WHERE `+page.sql+` AND `+a.takes+` ORDER BY id `+limit(perCommit), page.args, scanOne[int64])
 		if err != nil || len(ids) == 0 {
 			return changed, err
 		}

@@ -81,6 +81,9 @@ func (db *database) exec(ctx context.Context, q sqldb.Querier, template string, 
 	return q.Exec(ctx, text, args...)
 }
 
+// limit is spelled out, because PostgreSQL plans by it.
+func limit(rows int) string { return "LIMIT " + strconv.Itoa(rows) }
+
 // collect scans each row of a query.
 func collect[T any](ctx context.Context, q sqldb.Querier, query string, args []any, scan func(sqldb.Row, *T) error) (found []T, err error) {
 	err = q.Query(ctx, query, args, func(row sqldb.Row) error {

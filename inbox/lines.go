@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/hookonce/hookonce/internal/sqldb"
@@ -64,7 +65,7 @@ func leaseLines() change {
 						SELECT tenant FROM {lines} WHERE wake_at IS NULL AND receiver = $1 AND tenant > $2 ORDER BY tenant LIMIT 1), '')
 					AND NOT EXISTS (SELECT 1 FROM {pauses} WHERE receiver IN ('', $1))
 					ORDER BY tenant, place LIMIT (SELECT CAST($3 AS integer)) {try}
-				) l LIMIT 32
+				) l ` + limit(maxBatch) + `
 			), started AS (
 				SELECT * FROM {entries} WHERE id IN [SELECT head FROM picked] AND ` + isDue + ` {try}
 			)`,
@@ -74,7 +75,7 @@ func leaseLines() change {
 			FROM picked LEFT JOIN started e ON e.id = picked.head`,
 		steps: []string{`
 			UPDATE {entries} SET state = 'running', holds = true, lease = $4, due_at = {now} + $5, finished_at = NULL, attempts = attempts + 1,
-				unended = CASE WHEN unended < 2 THEN unended + 1 ELSE unended END
+				unended = CASE WHEN unended < ` + strconv.Itoa(suspectAfter) + ` THEN unended + 1 ELSE unended END
 			WHERE id IN [SELECT id FROM started]`, `
 			UPDATE {lines} SET lease = $4, wake_at = {now} + $5, touched = false WHERE line IN [SELECT line FROM picked]`,
 		},
@@ -135,6 +136,10 @@ type result struct {
 
 // releaseLines saves the results in $1 whose lease still holds, and is rule 2. A line's wake_at
 // must not depend on which steps have run, so it is worked out from the result and the other entries.
+//
+//	ended  the entries that are still under their result's lease
+//	held   the lines that are, each with its next head, and the time at which its ended entry is due again
+//	next   when each of those must wake: 0 for now, and NULL if nothing in it is open
 func releaseLines() change {
 	const others = ` AND id NOT IN (SELECT id FROM ended)`
 	return change{
@@ -142,7 +147,7 @@ func releaseLines() change {
 			WITH results AS (
 				SELECT CAST(value ->> 'lease' AS bigint) AS lease, value ->> 'line' AS line, CAST(value ->> 'id' AS bigint) AS id,
 					{now} + CAST(value ->> 'wait' AS bigint) AS due_at, value
-				FROM {each}($1{json}) LIMIT 32
+				FROM {each}($1{json}) ` + limit(maxBatch) + `
 			), ended AS (
 				SELECT id, lease FROM {entries} WHERE id IN [SELECT id FROM results] AND lease IN [SELECT lease FROM results]
 				AND (id, lease) IN (SELECT id, lease FROM results) ORDER BY id {lock}
@@ -196,7 +201,7 @@ const maxWoken = 1000
 func wakeLines() change {
 	return change{
 		choose: `
-			WITH woken AS (SELECT line FROM {lines} WHERE wake_at <= {now} ORDER BY wake_at LIMIT 1000 {try}),
+			WITH woken AS (SELECT line FROM {lines} WHERE wake_at <= {now} ORDER BY wake_at ` + limit(maxWoken) + ` {try}),
 			lost AS (SELECT id FROM {entries} WHERE state = 'running' AND ` + isDue + ` {try})`,
 		report: `SELECT n FROM (SELECT (SELECT count(*) FROM woken) + (SELECT count(*) FROM lost) AS n) due WHERE n > 0`,
 		steps: []string{`
