@@ -29,13 +29,22 @@
 // makes the provider's retry run the handler again. InTx, in package store/sqlstore,
 // closes that gap for your database: it commits your writes and the record together.
 //
+// # Events that are not a request
+//
+// Three calls run a handler without checking a signature. Each skips duplicates.
+//
+//	Call              The delivery                                Its record
+//	Receiver.Process  was fetched from the provider by your code  is that of its webhook
+//	Receiver.Retry    came in through this receiver, and failed   is that of its webhook
+//	Worker.Process    comes off a queue that a receiver fills     is the worker's own
+//
 // # Other packages
 //
 // Packages event/lumeo, event/luma and event/lumeus have the topics and payload types.
 // Package schemes has Standard Webhooks, Stripe, GitHub, Shopify and Slack. Package inbox
-// stores each event, answers, and runs your handler later. Package catchup finds the Lumeus events
-// that no webhook has brought. Package hooktest signs
-// requests for your tests.
+// stores each event, answers, and runs your handler later, and inbox/inboxui is its web page.
+// Package catchup finds the Lumeus events that no webhook has brought. Package hooktest
+// signs requests for your tests.
 //
 // You need [Rules], [Request], [Recorder] and [CompleteClaim] only to write a scheme or a store of your own.
 package hookonce

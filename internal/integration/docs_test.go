@@ -9,16 +9,13 @@ import (
 	"strings"
 	"testing"
 
-	_ "github.com/prometheus/client_golang/prometheus" // keeps what the snippets import in go.mod
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	_ "go.opentelemetry.io/otel/metric"
-	_ "go.opentelemetry.io/otel/trace"
 )
 
 const module = "github.com/hookonce/hookonce"
 
-// snippetImports are the packages that a snippet in docs/ may use without saying so.
+// snippetImports are the packages that a snippet in the manual may use without saying so.
 var snippetImports = map[string]string{
 	"context": "context", "time": "time", "errors": "errors", "cmp": "cmp", "fmt": "fmt", "log": "log", "testing": "testing",
 	"sql": "database/sql", "json": "encoding/json", "http": "net/http", "httptest": "net/http/httptest",
@@ -28,8 +25,9 @@ var snippetImports = map[string]string{
 	"schemes": module + "/schemes", "stripe": "github.com/stripe/stripe-go/v85",
 	"chi": "github.com/go-chi/chi/v5", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
 	"pgx": "github.com/jackc/pgx/v5", "pgxpool": "github.com/jackc/pgx/v5/pgxpool", "redis": "github.com/redis/go-redis/v9",
-	"prometheus": "github.com/prometheus/client_golang/prometheus", "attribute": "go.opentelemetry.io/otel/attribute",
-	"metric": "go.opentelemetry.io/otel/metric", "trace": "go.opentelemetry.io/otel/trace",
+	"prometheus": "github.com/prometheus/client_golang/prometheus", "propagation": "go.opentelemetry.io/otel/propagation",
+	"inboxui": module + "/inbox/inboxui", "trace": "go.opentelemetry.io/otel/trace",
+	"gorm": "gorm.io/gorm", "fiber": "github.com/gofiber/fiber/v3", "adaptor": "github.com/gofiber/fiber/v3/middleware/adaptor",
 	"river": "github.com/riverqueue/river", "sha256": "crypto/sha256",
 	"catchup": module + "/catchup", "github": "github.com/google/go-github/v93/github",
 }
@@ -49,12 +47,17 @@ func docPages(t *testing.T) []string {
 	pages, err := filepath.Glob("../../docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, pages)
-	return pages
+	return append(pages, "../../README.md")
 }
 
 func TestSnippetsInTheDocsCompileAndTheirTestsPass(t *testing.T) {
 	dir := t.TempDir()
-	var files []string
+	// The snippets also need the SQLite driver, and what sqlc would generate.
+	generated, err := os.ReadFile("recipes_sqlc_test.go")
+	require.NoError(t, err)
+	files := []string{filepath.Join(dir, "support_test.go")}
+	support := strings.Replace(string(generated), "package integration", "package docs\nimport _ \"modernc.org/sqlite\"", 1)
+	require.NoError(t, os.WriteFile(files[0], []byte(support), 0o600))
 	for _, page := range docPages(t) {
 		for i, snippet := range snippets(t, page) {
 			if isProgram(snippet) { // TestInAnOutsideModule runs it
@@ -75,8 +78,23 @@ func TestSnippetsInTheDocsCompileAndTheirTestsPass(t *testing.T) {
 	assert.Contains(t, command(t, ".", nil, append([]string{"go", "test", "-v"}, files...)...), "--- PASS")
 }
 
+func TestTheRecipesOfTheDocsAreThoseThatAreTested(t *testing.T) {
+	source, err := os.ReadFile("recipes_test.go")
+	require.NoError(t, err)
+	recipes := snippets(t, "../../docs/recipes.md")
+	require.NotEmpty(t, recipes)
+	for page, name := range map[string]string{"README.md": "verify", "docs/frameworks.md": "mountFiber", "docs/on-call.md": "mountPage"} {
+		found := matches(t, "../../"+page, "(?s)```go\n(func "+name+`\(.*?)`+"```")
+		require.Len(t, found, 1, page)
+		recipes = append(recipes, found...)
+	}
+	for _, recipe := range recipes {
+		assert.True(t, strings.Contains(string(source), recipe), "recipes_test.go does not have:\n%s", recipe)
+	}
+}
+
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
-	for _, page := range append(docPages(t), "../../README.md") {
+	for _, page := range docPages(t) {
 		for _, link := range matches(t, page, "(?s)```.*?```|"+`\]\(([\w./#-]+)\)`) { // a generic call in a code block is no link
 			file, anchor, _ := strings.Cut(link, "#")
 			target := page
