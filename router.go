@@ -51,6 +51,7 @@ func wildcardFor(eventType string) string {
 type Router struct {
 	// Unmarshal replaces the JSON decoder. It is given the whole body and, where the
 	// payload is a member, a struct with that one field. The default is our own decoder.
+	// goccy/go-json is faster, but uses package unsafe.
 	Unmarshal func([]byte, any) error
 
 	routes   map[string]route

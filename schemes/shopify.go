@@ -14,7 +14,7 @@ import (
 //
 // Shopify signs only the body. Whoever captures a request can send it again under
 // another id, topic and shop. An app has one secret for all of its shops, so
-// X-Shopify-Shop-Domain proves nothing and must not be the tenant.
+// X-Shopify-Shop-Domain proves nothing: compare it with the body before you erase anything.
 //
 // That header and the other X-Shopify-* ones are in [hookonce.Delivery.Unsigned]. Each
 // header may come without its "X-", and is then kept under the name with it.

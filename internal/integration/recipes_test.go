@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -131,7 +132,7 @@ func measure(registry prometheus.Registerer, stage string) func(context.Context,
 	registry.MustRegister(seconds)
 	return func(_ context.Context, r hookonce.Result) {
 		if r.Delivery != nil {
-			r.Receiver = r.Delivery.Receiver // in place of "inbox"
+			r.Receiver = cmp.Or(r.Delivery.Receiver, r.Receiver) // in place of "inbox"
 		}
 		seconds.WithLabelValues(r.Receiver, string(r.Outcome), hookonce.Code(r.Err)).Observe(r.Duration.Seconds())
 	}
