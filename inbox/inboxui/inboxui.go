@@ -18,6 +18,9 @@ import (
 	"html/template"
 	"log/slog"
 	"net/http"
+	"net/url"
+	"strconv"
+	"time"
 
 	"github.com/hookonce/hookonce/inbox"
 )
@@ -72,9 +75,11 @@ type visit struct {
 	w http.ResponseWriter
 	r *http.Request
 
+	Now    time.Time
 	Access Access
 	Search search
-	Notice string // what the last action did
+	Did    string // the last action, which is only compared, so that a link cannot put words on the page
+	N      int    // how many entries it changed
 }
 
 // A fault is an error with a status of its own.
@@ -93,7 +98,7 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} {
 		w.Header().Set(name, value)
 	}
-	v := &visit{page: p, w: w, r: r, Access: p.Allow(r)}
+	v := &visit{page: p, w: w, r: r, Now: time.Now(), Access: p.Allow(r)}
 	if !v.Access.View {
 		http.Error(w, "You may not see this page.", http.StatusForbidden)
 		return
@@ -107,21 +112,22 @@ func (p *page) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (v *visit) serve() (err error) {
-	switch v.r.Method {
-	case http.MethodPost:
-		return v.act()
-	case http.MethodGet, http.MethodHead:
-	default:
-		v.w.Header().Set("Allow", "GET, HEAD, POST")
-		return fault{http.StatusMethodNotAllowed, "This page takes only GET and POST."}
+func (v *visit) serve() error {
+	query, err := url.ParseQuery(v.r.URL.RawQuery)
+	if err != nil { // to skip the broken part would widen the search
+		return fault{http.StatusBadRequest, "This address is broken: " + err.Error()}
 	}
-	query := v.r.URL.Query()
 	if v.Search, err = readSearch(query); err != nil {
 		return err
 	}
-	v.Notice = notice(query)
+	v.Did = query.Get("did")
+	v.N, _ = strconv.Atoi(query.Get("n"))
 	switch {
+	case v.r.Method == http.MethodPost:
+		return v.act()
+	case v.r.Method != http.MethodGet && v.r.Method != http.MethodHead:
+		v.w.Header().Set("Allow", "GET, HEAD, POST")
+		return fault{http.StatusMethodNotAllowed, "This page takes only GET and POST."}
 	case query.Has("confirm"):
 		return v.confirm(http.StatusOK, query.Get("confirm"))
 	case v.Search.Get("q") != "":

@@ -1,6 +1,7 @@
 package inboxui
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -18,40 +19,34 @@ type search struct {
 	filter inbox.Filter
 }
 
-func readSearch(query url.Values) (s search, err error) {
-	s.Values = url.Values{}
-	for _, name := range []string{"q", "key", "id", "subject", "state", "receiver", "tenant", "type", "since", "until"} {
-		value := strings.TrimSpace(query.Get(name))
-		if name == "key" || name == "id" { // they come from links, and an id can end in a space
-			value = query.Get(name)
+func readSearch(query url.Values) (search, error) {
+	s := search{Values: url.Values{}}
+	for name, field := range map[string]*string{
+		"q": new(string), "key": &s.filter.Key, "id": &s.filter.EventID, "subject": &s.filter.Subject,
+		"state": (*string)(&s.filter.State), "receiver": &s.filter.Receiver, "tenant": &s.filter.Tenant, "type": &s.filter.Type,
+	} {
+		if *field = query.Get(name); name != "key" && name != "id" { // those come from links, and an id can end in a space
+			*field = strings.TrimSpace(*field)
 		}
-		if value != "" {
-			s.Set(name, value)
+		if *field != "" {
+			s.Set(name, *field)
 		}
-	}
-	s.filter = inbox.Filter{
-		Key: s.Get("key"), EventID: s.Get("id"), Subject: s.Get("subject"), State: inbox.State(strings.ToLower(s.Get("state"))),
-		Receiver: s.Get("receiver"), Tenant: s.Get("tenant"), Type: s.Get("type"), NoBody: true,
 	}
 	if s.filter.State != "" && !slices.Contains(inbox.States(), s.filter.State) {
 		return s, fault{http.StatusBadRequest, fmt.Sprintf("There is no state %.50q. The states are %v.", s.filter.State, inbox.States())}
 	}
-	if s.filter.Since, err = readTime(s.Get("since")); err == nil {
-		s.filter.Until, err = readTime(s.Get("until"))
-	}
-	return s, err
-}
-
-func readTime(text string) (time.Time, error) {
-	if text == "" {
-		return time.Time{}, nil
-	}
-	for _, layout := range []string{"2006-01-02T15:04", "2006-01-02T15:04:05", time.RFC3339, time.DateTime, time.DateOnly} {
-		if t, err := time.Parse(layout, strings.ToUpper(text)); err == nil {
-			return t, nil
+	const layout = "2006-01-02T15:04" // a form shows no other, and would drop the filter in silence
+	for name, field := range map[string]*time.Time{"since": &s.filter.Since, "until": &s.filter.Until} {
+		if text := query.Get(name); text != "" {
+			day, _ := time.Parse(time.DateOnly, text)
+			minute, _ := time.Parse(layout, text)
+			if *field = cmp.Or(day, minute); field.IsZero() {
+				return s, fault{http.StatusBadRequest, fmt.Sprintf("%.50q is not a time like 2027-01-02 or 2027-01-02T15:04, which is read as UTC.", text)}
+			}
+			s.Set(name, field.Format(layout))
 		}
 	}
-	return time.Time{}, fault{http.StatusBadRequest, fmt.Sprintf("%.50q is not a time like 2027-01-02 or 2027-01-02T15:04, which is read as UTC.", text)}
+	return s, nil
 }
 
 // With returns the address of this search, changed by names and values in turn. An empty value removes its name.
@@ -77,10 +72,8 @@ func (v *visit) resolve() error {
 		}
 	}
 	switch byKey, byID, bySubject := found[0], found[1], found[2]; {
-	case len(byKey) > 0:
-		return v.redirect(link("key", text))
-	case len(byID) == 1 && len(bySubject) == 0:
-		return v.redirect(link("key", byID[0].Key))
+	case len(byKey) > 0, len(byID) == 1 && len(bySubject) == 0:
+		return v.redirect(link("key", append(byKey, byID...)[0].Key))
 	case len(byID) == 0 && len(bySubject) > 0:
 		return v.redirect(v.Search.With("q", "", "subject", text))
 	}
