@@ -41,9 +41,9 @@ type Config struct {
 	SecretsFor func(r *http.Request) (tenant string, secrets []string, err error)
 	// Annotate, if set, runs for each authentic delivery before it is deduplicated or stored.
 	// It may set d.Subject and d.Unsigned, which is never nil. Where there is no SecretsFor
-	// it may also set d.Tenant. Take that from the signed body, because a tenant from a
-	// header lets a captured request run once for each value. The tenant is part of every
-	// key, so events from before you began to set it are no longer known as duplicates.
+	// it may also set d.Tenant. A tenant from a header lets a captured request run once for
+	// each value, so take it from the signed body, unless the scheme is [Rules.Replayable]. The tenant is
+	// part of every key, so events from before you began to set it are no longer known as duplicates.
 	//
 	// [ErrIgnored] drops the event with a 204, and any other error is a 500. It also runs
 	// for [Receiver.Process], with empty headers, but not for [Receiver.Retry].

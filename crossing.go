@@ -1,8 +1,10 @@
 package hookonce
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 )
 
 // mount finds, before any event comes, a handler that could take none. It also gives the router its provider.
@@ -10,21 +12,22 @@ func (rc *Receiver) mount(h Handler) error {
 	if recorder, ok := declared[Recorder](chosen(h, rc.name)); ok && recorder.Store() != rc.deduper.store {
 		return fmt.Errorf("hookonce: %w", errOtherStore)
 	}
-	if router := rc.routerOf(h); router != nil {
-		return router.bind(rc.rules.Provider)
+	switch last := rc.lastOf(h).(type) {
+	case *Router:
+		return last.bind(rc.rules.Provider)
+	case ByReceiver: // no panic, because another replica may have the handler for an inbox's entries
+		cmp.Or(rc.logger, slog.Default()).Error("the ByReceiver has no handler for this receiver, so its events will fail", "receiver", rc.name)
 	}
 	return nil
 }
 
-// routerOf returns the router to which h passes this receiver's events, or nil if it cannot be seen.
-func (rc *Receiver) routerOf(h Handler) *Router {
-	switch h := chosen(h, rc.name).(type) {
-	case *Router:
-		return h
-	case interface{ Unwrap() Handler }:
-		return rc.routerOf(h.Unwrap())
+// lastOf follows this receiver's events through h, as far as can be seen.
+func (rc *Receiver) lastOf(h Handler) Handler {
+	h = chosen(h, rc.name)
+	if wrapper, ok := h.(interface{ Unwrap() Handler }); ok {
+		return rc.lastOf(wrapper.Unwrap())
 	}
-	return nil
+	return h
 }
 
 // bind lets providers share a router only while every topic's Go type names its own.

@@ -177,3 +177,11 @@ func TestHandleWhileTheRouterIsInUse(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, runs.Load())
 }
+
+func TestANameThatAByReceiverLacksIsLoggedAtStartUp(t *testing.T) {
+	rc := newRig(t, hookonce.Luma{})
+	rc.Handle(hookonce.ByReceiver{"test": new(counter)})
+	assert.Empty(t, rc.log.String())
+	rc.Handle(hookonce.ByReceiver{"tset": new(counter)})
+	assert.Regexp(t, `level=ERROR.*no handler for this receiver.*receiver=test`, rc.log.String())
+}

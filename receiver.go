@@ -203,7 +203,7 @@ func (rc *Receiver) takeInUnsigned(ctx context.Context, a *Attempt, h Handler) (
 		return OutcomeRejected, fmt.Errorf("%w: the delivery has provider %.200q and network %.200q, and the receiver %q and %q",
 			ErrUnexpectedSource, d.Provider, d.Network, rc.rules.Provider, rc.rules.Network)
 	}
-	if router := rc.routerOf(h); router != nil {
+	if router, ok := rc.lastOf(h).(*Router); ok {
 		if err := router.checkServes(rc.rules.Provider); err != nil {
 			return OutcomeRejected, err
 		}

@@ -39,7 +39,11 @@ func (rc *Receiver) verifyForTenant(a *Attempt, r *http.Request, body []byte) (*
 		}
 		return nil, fmt.Errorf("%w: the tenant %s", ErrSecretsUnavailable, nameLimits)
 	}
-	return rc.verifier.verify(a.received, r.Header, body, keys, tenant)
+	d, err := rc.verifier.verify(a.received, r.Header, body, keys, tenant)
+	if d == nil {
+		err = fmt.Errorf("%w (tenant %q)", err, tenant)
+	}
+	return d, err
 }
 
 // refuseUnknown gives the scheme's error for a forgery, so that the answer does not say which tenants exist.

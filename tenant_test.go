@@ -117,3 +117,11 @@ func TestSecretsForSeesNoBodyAndHasNoRival(t *testing.T) {
 	_, err = hookonce.NewReceiver(c)
 	require.ErrorContains(t, err, "SecretsFor")
 }
+
+func TestAWrongSecretIsLoggedWithItsTenant(t *testing.T) {
+	rc := newRig(t, hookonce.Luma{}, func(c *hookonce.Config) {
+		c.Secrets, c.SecretsFor = nil, func(*http.Request) (string, []string, error) { return "choir", []string{"whsec_other"}, nil }
+	})
+	requireAnswer(t, serve(rc.Handle(new(counter)), lumaProvider.event().Request("/")), 401, "invalid_webhook_signature")
+	require.ErrorContains(t, rc.last().Err, `(tenant "choir")`)
+}

@@ -26,6 +26,7 @@ const maxUnended = 5
 type attempt struct {
 	*lease
 	route *route
+	key   string
 
 	claimed  bool            // leaseStore has answered once
 	reported hookonce.Result // by the worker
@@ -90,7 +91,7 @@ func (in *Inbox) runHandler(ctx context.Context, a *attempt, d *hookonce.Deliver
 	}
 	bounded, cancel := context.WithTimeout(context.WithValue(ctx, attemptKey{}, a), limit)
 	defer cancel()
-	a.returned = make(chan struct{})
+	a.key, a.returned = d.Key(), make(chan struct{})
 	go func() {
 		defer close(a.returned)
 		_, _ = worker.Process(bounded, d, in.config.Handler) // noteResult gets more than this returns

@@ -94,7 +94,7 @@ func (in *Inbox) changeOne(ctx context.Context, a action, key string) error {
 			return explain(a.name, fmt.Errorf("%w: %q is %s, and %s takes only an entry that %s", ErrWrongState, key, e.State, a.name, a.only))
 		}
 	}
-	return explain(a.name, fmt.Errorf("%w: %.600q", ErrNotFound, key))
+	return explain(a.name, fmt.Errorf("%w: %.600q: a key is more than the event's id, as in payouts/lumeo/evt_1", ErrNotFound, key))
 }
 
 func (in *Inbox) changeAll(ctx context.Context, a action, f Filter) (int, error) {

@@ -48,7 +48,8 @@ func (in *Inbox) protect(ctx context.Context, hook string, call func()) {
 	call()
 }
 
-// attemptLog drops the worker's line about an attempt that was left behind, and its later warnings that a type has no handler.
+// attemptLog adds the entry's key to the worker's lines. It drops the line
+// about an attempt that was left behind, and the later warnings that a type has no handler.
 type attemptLog struct{ in *Inbox }
 
 func (l attemptLog) Enabled(ctx context.Context, level slog.Level) bool {
@@ -58,6 +59,10 @@ func (l attemptLog) Enabled(ctx context.Context, level slog.Level) bool {
 }
 
 func (l attemptLog) Handle(ctx context.Context, r slog.Record) error {
+	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
+		r = r.Clone()
+		r.AddAttrs(slog.String("key", a.key), slog.Int("attempt", a.attempts+1))
+	}
 	return l.in.logger().Handler().Handle(ctx, r)
 }
 

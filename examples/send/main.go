@@ -92,7 +92,11 @@ func run(args []string, secret string, stdin io.Reader, out io.Writer) error {
 	if !*retry {
 		rules.RetryWaits = nil
 	}
-	return sender{rules: rules, target: *target, header: header, speed: *speed, out: out}.deliver(event)
+	verifier, err := hookonce.NewVerifier(scheme, secret)
+	if err != nil {
+		return err
+	}
+	return sender{verifier: verifier, rules: rules, target: *target, header: header, speed: *speed, out: out}.deliver(event)
 }
 
 func isLocal(target string) bool {

@@ -41,10 +41,10 @@ func TestRetriesUntilDelivered(t *testing.T) {
 	})).ServeHTTP)
 
 	var out strings.Builder
-	require.NoError(t, run([]string{"-provider", "Lumeo", "-type", "payout.settled", "-url", url, "-retry", "-speed", "30000"}, "s\n", nil, &out))
+	require.NoError(t, run([]string{"-provider", "Lumeo", "-type", "payout.settled", "-id", "evt_1", "-url", url, "-retry", "-speed", "30000"}, "s\n", nil, &out))
 	require.Equal(t, `attempt 1: 500 Internal Server Error: "handler_failed"; retrying in 1ms
 attempt 2: 500 Internal Server Error: "handler_failed"; retrying in 4ms
-attempt 3: 204 No Content: delivered
+attempt 3: 204 No Content: delivered as evt_1
 `, out.String())
 
 	file := filepath.Join(t.TempDir(), "event.json")

@@ -22,11 +22,12 @@ var errPaused = errors.New("410 Gone: Luma would pause the webhook")
 
 // A sender judges answers as its provider does.
 type sender struct {
-	rules  hookonce.Rules
-	target string
-	header http.Header // replaces the provider's headers of the same names
-	speed  float64
-	out    io.Writer
+	rules    hookonce.Rules
+	target   string
+	header   http.Header // replaces the provider's headers of the same names
+	speed    float64
+	verifier *hookonce.Verifier
+	out      io.Writer
 }
 
 func (s sender) deliver(event hooktest.Event) error {
@@ -42,7 +43,7 @@ func (s sender) deliver(event hooktest.Event) error {
 		maps.Copy(h, s.header)
 		status, err := s.post(h, body)
 		if err == nil {
-			_, _ = fmt.Fprintf(s.out, "attempt %d: %s: delivered\n", attempt, status)
+			_, _ = fmt.Fprintf(s.out, "attempt %d: %s: delivered%s\n", attempt, status, s.name(h, body))
 			return nil
 		}
 		if attempt > len(s.rules.RetryWaits) || errors.Is(err, errPaused) {
@@ -52,6 +53,14 @@ func (s sender) deliver(event hooktest.Event) error {
 		_, _ = fmt.Fprintf(s.out, "attempt %d: %v; retrying in %v\n", attempt, err, wait)
 		time.Sleep(wait)
 	}
+}
+
+// name gives the event's id, where the server can have read one.
+func (s sender) name(h http.Header, body []byte) string {
+	if d, err := s.verifier.Verify(h, body); err == nil && d.ID != "" {
+		return " as " + d.ID
+	}
+	return ""
 }
 
 func (s sender) post(h http.Header, body []byte) (status string, err error) {

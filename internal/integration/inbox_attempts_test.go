@@ -372,3 +372,12 @@ func TestAnEntryWhoseDeliveryIsGoneFails(t *testing.T) {
 	s.drain(in)
 	assert.Contains(t, s.expect(in, "1", inbox.Failed).LastError, "cannot read the entry")
 }
+
+func TestAnAttemptsLogLineNamesItsEntry(t *testing.T) {
+	s := newScene(t, newBackend(t, "sqlite"))
+	var log strings.Builder
+	in := s.inbox(inbox.Config{Workers: 1, MaxAttempts: 2, Logger: slog.New(slog.NewTextHandler(&log, nil)), Handler: hookonce.ByReceiver{}})
+	s.put(in, "shop", "1")
+	s.drain(in)
+	assert.Regexp(t, `msg=webhook .* key=shop/acme/1 attempt=1\n.*msg=webhook .* key=shop/acme/1 attempt=2\n`, log.String())
+}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -178,6 +179,11 @@ func (r *request) check() error {
 func timeFlag(t *time.Time) func(string) error {
 	return func(text string) error {
 		text = strings.TrimSpace(text)
+		if days, ok := strings.CutSuffix(strings.ToLower(text), "d"); ok {
+			if n, err := strconv.ParseUint(days, 10, 16); err == nil {
+				text = fmt.Sprint(24*n, "h")
+			}
+		}
 		if age, err := time.ParseDuration(strings.ToLower(text)); err == nil {
 			*t = time.Now().Add(-age.Abs())
 			return nil
@@ -188,6 +194,6 @@ func timeFlag(t *time.Time) func(string) error {
 				return nil
 			}
 		}
-		return errors.New("it must be like 2027-01-02, 2027-01-02T15:04:05Z or 48h")
+		return errors.New("it must be like 2027-01-02, 2027-01-02T15:04:05Z, 48h or 2d")
 	}
 }

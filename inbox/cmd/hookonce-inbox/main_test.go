@@ -95,6 +95,7 @@ func TestCommands(t *testing.T) {
 	play(t, path, []step{
 		{line: "", want: `queued +0\n(?s:.*)handled +1\nunhandled +0\nfailed +2\n$`},
 		{line: "LIST -state Failed -type paid -since 1h", want: `^KEY .*\nshop/lumeo/a/1 +paid +pay_2 +failed +1 .* bad \\u001b\[2J\\u000a.*\n$`},
+		{line: "list -since 2D -state handled", want: `shop/lumeo/ok`},
 		{line: "list -until 2020-01-01", want: `^KEY .*\n$`},
 		{line: "list -json -limit 2", want: `^(\{.*\}\n){2}$`, note: "the newest 2"},
 		{line: "list -subject ~pay_1~", want: `^KEY .*\nshop/lumeo/ok +paid +pay_1 +handled +2 +\S+Z +\S+Z +\n$`},
@@ -180,6 +181,7 @@ func TestAWrongDatabaseIsNamedAndNeverCreated(t *testing.T) {
 	require.NoError(t, os.WriteFile(empty, nil, 0o600))
 	for database, fault := range map[string]string{
 		"":                                  "set DATABASE_URL",
+		"host=localhost port=5432":          "set DATABASE_URL",
 		"mysql://u:hunter2@localhost/x":     "set DATABASE_URL",
 		"host=localhost password=hunter2":   "set DATABASE_URL",
 		filepath.Join(dir, "typo.db"):       "no such file",

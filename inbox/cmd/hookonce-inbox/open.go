@@ -28,7 +28,7 @@ func open(ctx context.Context, database, schema string) (*inbox.Inbox, func(), e
 		}
 		in, err := inbox.New(sqlstore.Pgx(pool), inbox.Config{Schema: schema})
 		return in, pool.Close, err
-	case database == "" || isURL && scheme != "file" || strings.Contains(database, "password="):
+	case database == "" || isURL && scheme != "file" || strings.Contains(database, "password=") || strings.Contains(database, "host="):
 		return nil, nil, errors.New("set DATABASE_URL to a postgres:// URL or to the path of a SQLite file")
 	}
 	path := database
