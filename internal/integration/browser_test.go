@@ -82,7 +82,7 @@ func TestPageInABrowser(t *testing.T) {
 			Overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth})`))
 		require.NoError(t, err)
 		require.Contains(t, page.Text, want)
-		assert.Equal(t, "rgb(18, 21, 26)", page.Background, "the dark style is not applied")
+		require.Equal(t, "rgb(18, 21, 26)", page.Background, "the dark style is not applied")
 		assert.Zero(t, page.Overflow, "%q scrolls sideways", want)
 		if steps++; flag.Lookup("test.artifacts").Value.String() == "true" {
 			picture, err := chromedp.Run(ctx, chromedp.FullScreenshot(100))
