@@ -139,7 +139,7 @@ func (db *database) list(ctx context.Context, f Filter, yield func(Entry) bool) 
 		page, err := read(ctx, db, `
 			SELECT id, size, source, event_id, receiver, tenant, subject, type, state, attempts, last_error, committed, received_at,
 				CASE WHEN lease IS NULL THEN coalesce(due_at, 0) ELSE 0 END, coalesce(finished_at, 0), `+smallDelivery+`
-			FROM (SELECT * FROM {entries} WHERE `+c.sql+` ORDER BY `+order+` LIMIT 100) e ORDER BY `+order, c.args, scanListed)
+			FROM (SELECT * FROM {entries} WHERE `+c.sql+` ORDER BY `+order+` `+limit(pageSize)+`) e ORDER BY `+order, c.args, scanListed)
 		if err != nil {
 			return err
 		}
