@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+
+	"github.com/hookonce/hookonce/internal/declared"
 )
 
 // mount finds, before any event comes, a handler that could take none. It also gives the router its provider.
 func (rc *Receiver) mount(h Handler) error {
-	if recorder, ok := declared[Recorder](chosen(h, rc.name)); ok && recorder.Store() != rc.deduper.store {
+	if recorder, ok := declared.As[Recorder](chosen(h, rc.name)); ok && recorder.Store() != rc.deduper.store {
 		return fmt.Errorf("hookonce: %w", errOtherStore)
 	}
 	switch last := rc.lastOf(h).(type) {

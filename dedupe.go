@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"time"
+
+	"github.com/hookonce/hookonce/internal/declared"
 )
 
 // A deduper runs each event in three steps: claim it, run the handler, and record
@@ -23,7 +25,7 @@ type deduper struct {
 
 func (p *deduper) process(ctx context.Context, a *Attempt, h Handler) (outcome Outcome, err error) {
 	a.Event.TTL, h = p.retention, chosen(h, a.Delivery.Receiver)
-	if recorder, ok := declared[Recorder](h); ok {
+	if recorder, ok := declared.As[Recorder](h); ok {
 		return p.delegate(ctx, a, recorder)
 	}
 	if a.Event.Key == "" { // a test delivery is neither claimed nor recorded
@@ -60,7 +62,7 @@ func (p *deduper) claim(ctx context.Context, a *Attempt) (ClaimState, error) {
 	defer cancel()
 	// The time keeps apart copies of a process that were restored from one snapshot.
 	a.owner = strconv.FormatUint(rand.Uint64()^uint64(a.received.UnixNano()), 32)
-	if store, ok := declared[signedClaimer](p.store); ok {
+	if store, ok := declared.As[signedClaimer](p.store); ok {
 		return store.ClaimSigned(ctx, Record{a.Event.Key, a.owner, p.claimTTL()}, a.Signature)
 	}
 	if s := a.Signature; s.Key != "" {

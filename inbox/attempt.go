@@ -47,6 +47,11 @@ func (in *Inbox) attempt(ctx context.Context, a *attempt) result {
 	if a.unended >= maxUnended {
 		return a.unchanged().failed(errors.New("its last five attempts never ended: the handler may be crashing its process"))
 	}
+	if _, hangs := in.hung.Load(a.id); hangs { // another attempt would take another connection for good
+		r := a.postpone()
+		r.Holds = in.routes.strict[a.receiver]
+		return r
+	}
 	if err := in.ready(ctx, a.lease); err != nil {
 		if !errors.Is(err, ErrNotFound) {
 			in.logger().ErrorContext(ctx, "the inbox could not start an entry", "error", err.Error())
@@ -94,9 +99,10 @@ func (in *Inbox) runHandler(ctx context.Context, a *attempt, d *hookonce.Deliver
 	a.key, a.returned = d.Key(), make(chan struct{})
 	go func() {
 		defer close(a.returned)
-		_, _ = worker.Process(bounded, d, in.config.Handler) // noteResult gets more than this returns
+		_, _ = worker.Process(bounded, d, a.route.handler) // noteResult gets more than this returns
 	}()
 	if finishes(a.returned, limit+grace/2) && a.reported.Outcome != "" {
+		a.reported.Receiver = workerName
 		return a.reported
 	}
 	a.late.Store(true)
@@ -120,8 +126,8 @@ func finishes(done <-chan struct{}, within time.Duration) bool {
 func (in *Inbox) hasCommitted(ctx context.Context, a *attempt, d *hookonce.Delivery) bool {
 	ctx, cancel := context.WithDeadline(ctx, a.ends)
 	defer cancel()
-	for { // without an answer, the next attempt would take the record for a success
-		done, err := in.db.IsDone(ctx, key.Worker(workerName, d.Key()))
+	for { // it asks until the lease ends, because the next attempt would take the record for a success
+		done, err := in.db.IsDone(ctx, key.Worker(in.db.ownName(a.moved), d.Key()))
 		if err == nil || finishes(ctx.Done(), pollInterval) {
 			return done
 		}
@@ -133,12 +139,15 @@ func (in *Inbox) hasCommitted(ctx context.Context, a *attempt, d *hookonce.Deliv
 type leaseStore struct{ db *database }
 
 func (s leaseStore) Claim(ctx context.Context, key, _ string, _ time.Duration) (hookonce.ClaimState, error) {
-	if a := attemptIn(ctx); !a.claimed {
-		if a.claimed = true; a.attempts == 0 && a.neverFailed {
-			return hookonce.Acquired, nil // no earlier attempt can have left a record
-		}
+	a := attemptIn(ctx)
+	isFirst := !a.claimed // the second call asks whether a CompleteTx has committed
+	if a.claimed = true; isFirst && a.attempts == 0 && a.neverFailed {
+		return hookonce.Acquired, nil // no earlier attempt can have left a record
 	}
-	if done, err := s.db.IsDone(ctx, key); err != nil || done {
+	switch done, err := s.db.IsDone(ctx, key); {
+	case err != nil && isFirst:
+		return 0, fmt.Errorf("%w: %w", hookonce.ErrNotClaimed, err)
+	case err != nil || done:
 		return hookonce.Done, err
 	}
 	return hookonce.Acquired, nil

@@ -23,7 +23,9 @@ func (in *Inbox) Retry(ctx context.Context, key string) error { return in.change
 
 // Rerun queues an entry again whose work has succeeded, on purpose. Its handler's effect then happens a
 // second time. It takes a [Handled] entry, and one that failed after its handler had committed.
-func (in *Inbox) Rerun(ctx context.Context, key string) error { return in.changeOne(ctx, rerun(), key) }
+func (in *Inbox) Rerun(ctx context.Context, key string) error {
+	return in.changeOne(ctx, in.db.rerun(), key)
+}
 
 // Delete removes an entry, and with it the personal data in its body. The event is then gone for
 // good: if the provider sends it again, it is a duplicate.
@@ -42,7 +44,7 @@ func (in *Inbox) RetryAll(ctx context.Context, f Filter) (int, error) {
 
 // RerunAll is like [Inbox.RetryAll], but for [Inbox.Rerun].
 func (in *Inbox) RerunAll(ctx context.Context, f Filter) (int, error) {
-	return in.changeAll(ctx, rerun(), f)
+	return in.changeAll(ctx, in.db.rerun(), f)
 }
 
 // DeleteAll is like [Inbox.RetryAll], but for [Inbox.Delete].
@@ -67,9 +69,10 @@ func retry() action {
 		"is not running, and whose handler has not succeeded or committed", []string{touch("chosen"), reopen}}
 }
 
-func rerun() action {
+func (db *database) rerun() action {
 	// The record would make the next run a duplicate.
-	const forget = `DELETE FROM hookonce_records WHERE key IN [SELECT '` + workerName + `:' || source || '/' || event_id FROM chosen]`
+	forget := `DELETE FROM hookonce_records WHERE key IN [
+		SELECT CASE WHEN moved THEN '` + db.ownName(true) + `' ELSE '` + db.ownName(false) + `' END || ':' || source || '/' || event_id FROM chosen]`
 	return action{"rerun", `(state = 'handled' OR committed)`, "is handled, or failed after its handler had committed", []string{touch("chosen"), forget, reopen}}
 }
 
@@ -119,7 +122,7 @@ func (in *Inbox) act(ctx context.Context, a action, c condition) (changed int, e
 	listed := fmt.Sprintf("id IN [SELECT CAST(value AS bigint) FROM {each}($%d{json})]", len(c.args)+1)
 	p := change{
 		choose: `WITH chosen AS (
-			SELECT id, source, event_id, line, receiver, tenant, due_at FROM {entries}
+			SELECT id, source, event_id, line, receiver, tenant, due_at, moved FROM {entries}
 			WHERE ` + listed + ` AND coalesce(` + c.sql + ` AND ` + a.takes + `, false) ORDER BY id {lock})`,
 		report: `SELECT count(*) FROM chosen`,
 		steps:  a.steps,

@@ -28,6 +28,8 @@ type database struct {
 	plans   struct{ lease, release, wake plan }
 }
 
+const defaultSchema = "hookonce_inbox"
+
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,45}$`)
 
 func newDatabase(store *sqldb.DB, schema string) (*database, error) {
@@ -36,7 +38,7 @@ func newDatabase(store *sqldb.DB, schema string) (*database, error) {
 	prefix, marks := "", []string{"$", "?", "{each}", "json_each", "{json}", "", "{lock}", "", "{try}", "", "IN [", "IN (", "]", ")"}
 	if !store.IsSQLite() {
 		// PostgreSQL reads a name without quotes in lower case.
-		if db.schema = cmp.Or(strings.ToLower(strings.TrimSpace(schema)), "hookonce_inbox"); !schemaName.MatchString(db.schema) {
+		if db.schema = cmp.Or(strings.ToLower(strings.TrimSpace(schema)), defaultSchema); !schemaName.MatchString(db.schema) {
 			return nil, fmt.Errorf("the Schema %q must have up to 46 letters, digits and underscores, and not start with a digit", schema)
 		}
 		prefix, marks = `"`+db.schema+`".`, []string{

@@ -14,6 +14,8 @@ const (
 	pollInterval = 250 * time.Millisecond
 	// gatherTime is how long a result waits for others to share its commit, while there is a backlog.
 	gatherTime = time.Millisecond
+	// maxHooks stops new attempts while so many calls of OnFailed are running, each of which holds a body.
+	maxHooks = 100
 )
 
 // A dispatcher is one call of Run or Drain. It leases lines, starts an attempt for each, and saves
@@ -70,11 +72,20 @@ func (d *dispatcher) work(ctx context.Context, drain bool) error {
 			if err := d.start(t, n); err != nil {
 				return err
 			}
+		case drain && idle && !starved && d.anyReady() && d.anyHung():
+			return errors.New("entries are due, but handlers that hang hold all of their connections")
 		default:
 			d.wait(ctx, starved)
 		}
 	}
 	return ctx.Err()
+}
+
+func (d *dispatcher) anyHung() bool {
+	for range d.hung.Range {
+		return true
+	}
+	return false
 }
 
 // wait returns when there may be something to do.
@@ -125,18 +136,19 @@ func (d *dispatcher) gather() {
 // finish waits for what has started, and saves its results.
 func (d *dispatcher) finish() (err error) {
 	for failures := 0; d.running+d.hooks > 0 || len(d.unsaved) > 0 && failures < 3; {
+		var again <-chan time.Time
 		if err = d.save(); err != nil {
-			failures++
-			time.Sleep(pollInterval)
+			failures, again = failures+1, time.After(pollInterval)
+		} else if d.running+d.hooks == 0 {
+			break
 		}
-		if d.running+d.hooks > 0 {
-			select {
-			case a := <-d.ended:
-				d.end(a)
-				failures = 0
-			case <-d.hookEnded:
-				d.hooks--
-			}
+		select {
+		case a := <-d.ended:
+			d.end(a)
+			failures = 0
+		case <-d.hookEnded:
+			d.hooks--
+		case <-again:
 		}
 	}
 	return err
@@ -231,7 +243,12 @@ func (d *dispatcher) end(a *attempt) {
 		<-d.db.Half()
 	}
 	if a.late.Load() && !d.db.TakesBack() {
-		go func() { <-a.returned; giveBack() }()
+		d.hung.Store(a.id, true)
+		go func() {
+			<-a.returned
+			giveBack()
+			d.hung.Delete(a.id)
+		}()
 	} else {
 		giveBack()
 	}

@@ -14,7 +14,7 @@ func (in *Inbox) announceFailure(ctx context.Context, id int64) {
 	limit := cmp.Or(in.config.Timeout, defaultTimeout) + statementTimeout
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for e, err := range in.List(ctx, Filter{id: id, State: Failed}) {
+	for e, err := range in.List(ctx, Filter{id: id, State: Failed, NoBody: in.config.OnFailed == nil}) {
 		if err != nil {
 			in.logger().ErrorContext(ctx, "a webhook has failed, and the inbox could not read its entry", "error", err.Error())
 			return

@@ -17,6 +17,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/hookonce/hookonce"
 	"github.com/hookonce/hookonce/internal/sqldb"
@@ -32,6 +33,7 @@ type Inbox struct {
 	intake sqldb.Intake[arrival]
 	routes routes
 	bell   *bell
+	hung   sync.Map // the ids of entries whose handler was left behind, and still has its connection
 }
 
 var _ hookonce.Recorder = (*Inbox)(nil)

@@ -19,7 +19,7 @@ func (in *Inbox) Record(ctx context.Context, a *hookonce.Attempt) (hookonce.Clai
 	defer cancel()
 	event := a.Event
 	if event.Key == "" { // the receiver keeps no record of a test delivery
-		event = ownRecord(a.Delivery)
+		event = in.ownRecord(a.Delivery)
 	}
 	return in.add(ctx, a.Delivery, event, a.Signature)
 }
@@ -31,7 +31,7 @@ func (in *Inbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error
 	if d == nil || d.ID == "" || d.Type == "" {
 		return errors.New("inbox: the delivery has no id or no type")
 	}
-	state, err := in.add(ctx, d, ownRecord(d), hookonce.Record{})
+	state, err := in.add(ctx, d, in.ownRecord(d), hookonce.Record{})
 	if state == hookonce.Held {
 		return errors.New("inbox: another call is storing this event")
 	}
@@ -39,8 +39,8 @@ func (in *Inbox) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error
 }
 
 // ownRecord keeps an event from being stored again after its entry is deleted, where the receiver's record is not in the same commit.
-func ownRecord(d *hookonce.Delivery) hookonce.Record {
-	return hookonce.Record{Key: key.Worker(workerName, key.Worker("stored", d.Key())), TTL: 3 * 24 * time.Hour}
+func (in *Inbox) ownRecord(d *hookonce.Delivery) hookonce.Record {
+	return hookonce.Record{Key: key.Worker(in.db.ownName(false), key.Worker("stored", d.Key())), TTL: 3 * 24 * time.Hour}
 }
 
 // largeBody is the size above which a body shares no commit, so that it need not be copied.
@@ -129,12 +129,14 @@ func (db *database) storeOnPostgres(first int) string {
 
 // batchArgs sends the bodies as one value of bytes.
 func batchArgs(batch []arrival) ([]any, error) {
-	bodies := batch[0].body
+	each, start := make([][]byte, len(batch)), 1
 	for i := range batch {
-		batch[i].N, batch[i].Start = i+1, 1
-		if i > 0 {
-			batch[i].Start, bodies = len(bodies)+1, append(bodies, batch[i].body...)
-		}
+		each[i], batch[i].N, batch[i].Start = batch[i].body, i+1, start
+		start += batch[i].Size
+	}
+	bodies := each[0] // a large one is alone, and is not copied
+	if len(each) > 1 {
+		bodies = bytes.Join(each, nil)
 	}
 	text, err := json.Marshal(batch)
 	return []any{string(text), bodies}, err

@@ -53,7 +53,7 @@ func (in *Inbox) judge(ctx context.Context, a *attempt, d *hookonce.Delivery, re
 	case hookonce.OutcomeRejected:
 		return r.failed(res.Err)
 	case hookonce.OutcomeStoreUnavailable: // if a commit went through all the same, the next attempt is a duplicate
-		if errors.Is(res.Err, hookonce.ErrNotClaimed) { // the store was too busy to start the handler
+		if errors.Is(res.Err, hookonce.ErrNotClaimed) { // the handler has not started
 			return a.postpone()
 		}
 	default:

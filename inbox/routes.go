@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,10 +11,12 @@ import (
 	"time"
 
 	"github.com/hookonce/hookonce"
+	"github.com/hookonce/hookonce/internal/declared"
 )
 
 // A route is how one receiver's entries run.
 type route struct {
+	handler     hookonce.Handler
 	worker      *hookonce.Worker
 	movedWorker *hookonce.Worker // for entries from format 1, which an old replica may still be running under a claim
 	timeout     time.Duration
@@ -38,8 +41,17 @@ func (rs routes) share(total int) int {
 	return total
 }
 
-// workerName starts the key of a record that says that an entry's handler has committed. It is part of the stored format.
+// workerName starts the keys of the inbox's records. It is part of the stored format.
 const workerName = "inbox"
+
+// ownName keeps apart the records of inboxes that share a store, each with a schema of its own.
+// In format 1 all had the same name, so a moved entry still uses that.
+func (db *database) ownName(moved bool) string {
+	if moved || db.schema == "" || db.schema == defaultSchema {
+		return workerName
+	}
+	return workerName + "." + db.schema
+}
 
 func (in *Inbox) newRoutes() (rs routes, err error) {
 	rs = routes{named: map[string]*route{}, strict: map[string]bool{}}
@@ -52,9 +64,10 @@ func (in *Inbox) newRoutes() (rs routes, err error) {
 		names = wrapper.Unwrap()
 	}
 	byReceiver, _ := names.(hookonce.ByReceiver)
-	for name, h := range byReceiver {
-		if _, bare := outer.(hookonce.ByReceiver); !bare {
-			h = outer
+	for name := range byReceiver {
+		h := outer
+		for inner, ok := h.(hookonce.ByReceiver); ok && inner[name] != nil; inner, ok = h.(hookonce.ByReceiver) {
+			h = inner[name]
 		}
 		if rs.named[name], err = in.newRoute(h); err != nil {
 			return rs, fmt.Errorf("receiver %q: %w", name, err)
@@ -70,8 +83,8 @@ func (in *Inbox) newRoutes() (rs routes, err error) {
 }
 
 func (in *Inbox) newRoute(h hookonce.Handler) (_ *route, err error) {
-	recorder, inTx := h.(hookonce.Recorder)
-	r, half := &route{inTx: inTx, timeout: cmp.Or(in.config.Timeout, defaultTimeout)}, in.db.Half()
+	recorder, inTx := declared.As[hookonce.Recorder](h)
+	r, half := &route{handler: h, inTx: inTx, timeout: cmp.Or(in.config.Timeout, defaultTimeout)}, in.db.Half()
 	switch {
 	case !inTx:
 	case recorder.Store() != in.Store():
@@ -88,9 +101,28 @@ func (in *Inbox) newRoute(h hookonce.Handler) (_ *route, err error) {
 	if r.movedWorker, err = hookonce.NewWorker(c); err != nil {
 		return nil, err
 	}
-	if !inTx {
+	if c.Name = in.db.ownName(false); inTx {
+		r.handler = promptRecorder{recorder, max(grace, r.timeout/10)}
+	} else {
 		c.Store = leaseStore{in.db}
 	}
 	r.worker, err = hookonce.NewWorker(c)
 	return r, err
+}
+
+// A promptRecorder waits only briefly for a connection or a lock, since that uses up the handler's time. The entry is then postponed.
+type promptRecorder struct {
+	inner hookonce.Recorder
+	wait  time.Duration
+}
+
+func (p promptRecorder) Store() hookonce.Store { return p.inner.Store() }
+
+func (p promptRecorder) HandleDelivery(ctx context.Context, d *hookonce.Delivery) error {
+	return p.inner.HandleDelivery(ctx, d)
+}
+
+func (p promptRecorder) Record(ctx context.Context, a *hookonce.Attempt) (hookonce.ClaimState, error) {
+	a.ClaimBy = time.Now().Add(p.wait)
+	return p.inner.Record(ctx, a)
 }

@@ -59,7 +59,7 @@ func (in *Inbox) Count(ctx context.Context, f Filter) (Matches, error) {
 		return Matches{}, explain("count", err)
 	}
 	found, err := read(ctx, in.db, `
-		SELECT count(*), count(*) FILTER (WHERE `+retry().takes+`), count(*) FILTER (WHERE `+rerun().takes+`) FROM {entries} WHERE `+c.sql, c.args,
+		SELECT count(*), count(*) FILTER (WHERE `+retry().takes+`), count(*) FILTER (WHERE `+in.db.rerun().takes+`) FROM {entries} WHERE `+c.sql, c.args,
 		func(row sqldb.Row, m *Matches) error { return row.Scan(&m.All, &m.Retryable, &m.Rerunnable) })
 	if err != nil {
 		return Matches{}, explain("count", err)

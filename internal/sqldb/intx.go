@@ -124,7 +124,7 @@ func (db *DB) runTx(c *call, a *hookonce.Attempt, h hookonce.Handler) (committed
 		c.verdict, c.turnedAway = hookonce.Held, true
 		return false, nil
 	} else if err != nil {
-		return false, confirmed(ctx, err)
+		return false, fmt.Errorf("%w: %w", hookonce.ErrNotClaimed, confirmed(ctx, err))
 	}
 	defer tx.close(ctx)
 

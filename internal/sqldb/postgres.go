@@ -162,7 +162,9 @@ func postgresTake() func(context.Context, Querier, []*call) error {
 	statements := map[takeForm]string{}
 	for bits := range 16 {
 		f := takeForm{many: bits&1 != 0, signed: bits&2 != 0, done: bits&4 != 0, inTx: bits&8 != 0}
-		statements[f] = f.statement()
+		if !f.many || !f.inTx {
+			statements[f] = f.statement()
+		}
 	}
 	return func(ctx context.Context, q Querier, calls []*call) error {
 		first := calls[0]
