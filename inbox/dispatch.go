@@ -52,12 +52,15 @@ func (in *Inbox) newDispatcher(ctx context.Context) (*dispatcher, error) {
 // work returns when ctx ends or a statement fails. With drain, it also returns when nothing is left to do.
 func (d *dispatcher) work(ctx context.Context, drain bool) error {
 	defer d.returnSpare()
-	for ctx.Err() == nil {
+	for lastBusy := time.Now(); ctx.Err() == nil; {
 		d.gather()
 		if err := d.save(); err != nil {
 			return err
 		}
 		idle := d.running+d.hooks == 0
+		if !idle {
+			lastBusy = time.Now()
+		}
 		if d.bell.answer(d.markReady) || time.Since(d.surveyed) >= pollInterval || drain && idle && !d.anyReady() {
 			if err := d.survey(); err != nil {
 				return err
@@ -72,7 +75,7 @@ func (d *dispatcher) work(ctx context.Context, drain bool) error {
 			if err := d.start(t, n); err != nil {
 				return err
 			}
-		case drain && idle && !starved && d.anyReady() && d.anyHung():
+		case drain && idle && !starved && d.anyReady() && d.anyHung() && time.Since(lastBusy) > 2*grace: // one may be just returning
 			return errors.New("entries are due, but handlers that hang hold all of their connections")
 		default:
 			d.wait(ctx, starved)

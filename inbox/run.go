@@ -43,6 +43,7 @@ func (in *Inbox) Run(ctx context.Context) error {
 // Drain runs entries until none is due and all results are saved. It is for tests and for
 // scheduled jobs. It does not wait for a retry that lies ahead, for a paused receiver, or for
 // what another call is running. A handler's error is in its entry, and is not Drain's.
+// It fails if handlers that hang hold all the connections that the due entries may use.
 func (in *Inbox) Drain(ctx context.Context) error {
 	d, err := in.newDispatcher(ctx)
 	if err != nil {
