@@ -111,3 +111,17 @@ func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 		}
 	}
 }
+
+func TestTheOutageAndQueueRecipesAreThoseOfTheDocs(t *testing.T) {
+	for page, file := range map[string]string{"outages.md": "outage_test.go", "queues.md": "river_test.go"} {
+		t.Run(page, func(t *testing.T) {
+			source, err := os.ReadFile(file)
+			require.NoError(t, err)
+			recipes := snippets(t, "../../docs/"+page)
+			require.Len(t, recipes, 3)
+			for _, recipe := range recipes[1:] {
+				assert.Contains(t, string(source), recipe)
+			}
+		})
+	}
+}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -66,16 +65,6 @@ func redeliverGitHub(ctx context.Context, client *github.Client, owner, repo str
 		}
 	}
 	return failures
-}
-
-func TestTheOutageRecipesHereAreThoseOfTheDocs(t *testing.T) {
-	source, err := os.ReadFile("outage_test.go")
-	require.NoError(t, err)
-	recipes := snippets(t, "../../docs/outages.md")
-	require.Len(t, recipes, 3)
-	for _, recipe := range recipes[1:] {
-		assert.Contains(t, string(source), recipe)
-	}
 }
 
 const vendorKey = "key_example"

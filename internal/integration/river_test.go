@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -43,16 +42,6 @@ func fromRiver(worker *hookonce.Worker, events hookonce.Handler) river.Worker[we
 func groupOf(d *hookonce.Delivery) string {
 	name := fmt.Appendf(nil, "%q%q%q", d.Receiver, d.Tenant, cmp.Or(d.Subject, d.Key()))
 	return fmt.Sprintf("%x", sha256.Sum256(name))
-}
-
-func TestTheQueueRecipesHereAreThoseOfTheDocs(t *testing.T) {
-	source, err := os.ReadFile("river_test.go")
-	require.NoError(t, err)
-	recipes := snippets(t, "../../docs/queues.md")
-	require.Len(t, recipes, 3)
-	for _, recipe := range recipes[1:] {
-		assert.Contains(t, string(source), recipe)
-	}
 }
 
 func TestTheRiverRecipe(t *testing.T) {
