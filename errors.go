@@ -47,7 +47,7 @@ var (
 	// event.
 	ErrDuplicate = coded("duplicate", http.StatusInternalServerError)
 	// ErrNotClaimed comes from the same calls. The context is not that of a running handler,
-	// or the delivery is a test.
+	// or the delivery is a test. A store also wraps it when it has failed before it wrote a claim.
 	ErrNotClaimed = coded("not_claimed", http.StatusInternalServerError)
 	// ErrSameReceiver comes from [Receiver.Process]. The delivery came in through a receiver
 	// with this name.
